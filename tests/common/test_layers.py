@@ -13,7 +13,7 @@ LAYERS = [
     {"_core", "arrays", "findings", "stopping", "text", "threads"},
     {"arguments", "files"},
     {"inference", "jobs", "storage", "tables"},
-    {"assessment", "records"},
+    {"assessment", "formulas", "records"},
     {"hsmm", "molt", "telemetry"},
     {"studies"},
     {"report"},

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phenomolt import DataError
-from phenomolt.molt.formulas import build_design, parse
+from phenomolt.formulas import build_design, parse
 
 
 @pytest.fixture(scope="module")
@@ -206,7 +206,7 @@ def test_any_text_gives_a_design_or_a_data_error(birds, words):
 
 def test_formulas_need_no_heavy_import():
     script = (
-        "import sys, polars as pl; from phenomolt.molt.formulas import *;"
+        "import sys, polars as pl; from phenomolt.formulas import *;"
         "build_design(parse('a + (1 | a)'), pl.DataFrame({'a': ['x', 'y']}));"
         "assert not {'pandas', 'scipy'} & set(sys.modules)"
     )

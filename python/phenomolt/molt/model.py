@@ -12,12 +12,12 @@ import numpy as np
 from phenomolt import inference
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError, Finding
+from phenomolt.formulas import build_design
 from phenomolt.molt import choice
 from phenomolt.molt.assumptions import Verdict, broken_assumption
 from phenomolt.molt.checks import why_unfittable
 from phenomolt.molt.effort import Effort, settle
 from phenomolt.molt.fitting import fit_model
-from phenomolt.molt.formulas import build_design
 from phenomolt.molt.likelihood import Likelihood
 from phenomolt.molt.native import Numbers, Observations
 from phenomolt.molt.observations import Observed, number_rows, observe, require_steady_covariates

@@ -9,7 +9,7 @@ import polars as pl
 
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.molt.formulas import Design, GroupTerm
+from phenomolt.formulas import Design, GroupTerm
 from phenomolt.molt.native import Predictor
 from phenomolt.molt.progress import Timing
 from phenomolt.molt.variant import Variant

@@ -9,7 +9,7 @@ from typing import Any
 
 from phenomolt.arguments import require_choice
 from phenomolt.findings import DataError
-from phenomolt.molt.formulas import Formula, parse
+from phenomolt.formulas import Formula, parse
 
 PARTS = ("start", "duration", "sd")
 _CHOICES: dict[str, tuple[object, ...]] = {

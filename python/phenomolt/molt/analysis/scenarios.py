@@ -10,7 +10,7 @@ import polars as pl
 
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.molt.formulas.syntax import columns_of
+from phenomolt.formulas.syntax import columns_of
 from phenomolt.molt.parameters import GroupParameters, Parameters
 from phenomolt.records import Calendar
 from phenomolt.tables import (

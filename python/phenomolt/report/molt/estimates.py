@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from phenomolt.findings import DataError
+from phenomolt.formulas.codings import level_labels
 from phenomolt.molt.analysis.estimates import DATED
 from phenomolt.molt.analysis.scenarios import typical_scenarios
 from phenomolt.molt.comparison import name_fits
-from phenomolt.molt.formulas.codings import level_labels
 from phenomolt.records import Calendar
 from phenomolt.report.molt.layout import date_axis, finish
 from phenomolt.report.style import BAND, BLUE, GREY, label, panels

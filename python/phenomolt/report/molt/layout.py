@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator
 
 from phenomolt.arrays import Integers
 from phenomolt.findings import DataError
-from phenomolt.molt.formulas.codings import level_labels
+from phenomolt.formulas.codings import level_labels
 from phenomolt.records import Calendar
 from phenomolt.report.style import label, panels
 from phenomolt.tables import match_column

@@ -10,8 +10,8 @@ import polars as pl
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.molt.formulas.calls import Variable
-from phenomolt.molt.formulas.codings import (
+from phenomolt.formulas.calls import Variable
+from phenomolt.formulas.codings import (
     Factor,
     Number,
     evaluate,
@@ -19,7 +19,7 @@ from phenomolt.molt.formulas.codings import (
     level_codes,
     level_labels,
 )
-from phenomolt.molt.formulas.syntax import INTERCEPT, Formula, Grouping, Term, columns_of
+from phenomolt.formulas.syntax import INTERCEPT, Formula, Grouping, Term, columns_of
 from phenomolt.text import listing
 
 MAX_COEFFICIENTS = 1_000

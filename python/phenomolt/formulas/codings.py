@@ -10,7 +10,7 @@ import polars as pl
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.molt.formulas.calls import Variable
+from phenomolt.formulas.calls import Variable
 from phenomolt.text import listing
 
 Basis = Callable[[Floats], Floats]

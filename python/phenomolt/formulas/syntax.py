@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from phenomolt.findings import DataError
-from phenomolt.molt.formulas.calls import NAME, QUOTED, Variable, call_variable, column_variable
+from phenomolt.formulas.calls import NAME, QUOTED, Variable, call_variable, column_variable
 
 MAX_LENGTH = 2_000
 MAX_TERMS = 200
