@@ -15,7 +15,7 @@ from benches import cmdstan, stan_jobs
 from benches.cases import CASES, Case
 from benches.harness import print_table
 from phenomolt.inference import summarize
-from phenomolt.threads import available_cores
+from phenomolt.parallel import available_cores
 
 # The defaults of both programs.
 CHAINS, DRAWS = 4, 1000

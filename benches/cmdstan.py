@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from benches.harness import BUILD, ROOT
-from phenomolt.threads import available_cores
+from phenomolt.parallel import available_cores
 
 # Everything that CmdStan's guide offers for speed, for the tuned programs.
 FAST_BUILD = ("STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", "STAN_CPP_OPTIMS=true")

@@ -17,7 +17,7 @@ import polars as pl
 
 from phenomolt._core import __version__
 from phenomolt.files import PathLike, replacing
-from phenomolt.findings import DataError
+from phenomolt.findings import DataError, Finding
 
 FORMAT = 1
 SUFFIX = ".phenomolt"
@@ -107,6 +107,14 @@ def read(path: PathLike) -> Saved:
         raise _damaged(path, error) from error
 
 
+def pack_finding(finding: Finding) -> dict[str, Any]:
+    return {name: getattr(finding, name) for name in ("code", "message", "advice", "severity")}
+
+
+def unpack_finding(code: str, message: str, advice: str, severity: Any) -> Finding:
+    return Finding(code, message, advice, severity)
+
+
 def _damaged(path: PathLike, error: BaseException) -> DataError:
     if isinstance(error, MemoryError):
         return DataError(f"{path} is damaged, or too large for this computer's memory.")
@@ -193,6 +201,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, datetime.date):
         return {f"${'datetime' if isinstance(value, datetime.datetime) else 'date'}": str(value)}
+    if isinstance(value, Finding):
+        return pack_finding(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
     raise TypeError(f"a saved fit cannot hold a {type(value).__name__}")

@@ -10,9 +10,9 @@ import phenomolt
 ROOT = Path(phenomolt.__file__).parent
 # A part may import from the layers before its own.
 LAYERS = [
-    {"_core", "arrays", "findings", "stopping", "text", "threads"},
-    {"arguments", "files"},
-    {"inference", "jobs", "storage", "tables"},
+    {"_core", "arrays", "findings", "progress", "text"},
+    {"arguments", "files", "parallel"},
+    {"inference", "storage", "tables"},
     {"assessment", "formulas", "records"},
     {"hsmm", "molt", "telemetry"},
     {"studies"},

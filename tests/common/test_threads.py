@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from phenomolt.threads import map_threads
+from phenomolt.parallel import map_threads
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from phenomolt import DataError
-from phenomolt.inference import chains, maximize, progress, sample, sampling, summarize
+from phenomolt import DataError, progress
+from phenomolt.inference import chains, maximize, sample, sampling, summarize
 
 
 def draw(density, start=None, **settings):
@@ -151,7 +151,9 @@ def test_ctrl_c_stops_every_chain(shapes, monkeypatch):
         return -x @ x / 2, -x
 
     monkeypatch.setattr(chains, "SECONDS_WORTH_SHARING", 0)
-    monkeypatch.setattr("phenomolt.threads.wait", lambda *given: waits.append(None) or wait(*given))
+    monkeypatch.setattr(
+        "phenomolt.parallel.wait", lambda *given: waits.append(None) or wait(*given)
+    )
     with pytest.raises(KeyboardInterrupt):
         draw(shapes.of(1, slow_on_workers), chains=2, draws=5000, warmup=0, threads=2)
     assert len(late_calls) < 1000

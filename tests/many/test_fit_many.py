@@ -6,8 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import phenomolt as ph
-from phenomolt.jobs import seed_for
 from phenomolt.molt import many
+from phenomolt.parallel import seed_for
 from phenomolt.records import Calendar
 
 BAYES = {"date": "date", "score": "score", "draws": 200}

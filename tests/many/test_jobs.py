@@ -7,8 +7,7 @@ from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
 
 import phenomolt as ph
-from phenomolt import stopping
-from phenomolt.jobs import connect, run_jobs, seed_for
+from phenomolt.parallel import check_stop, connect, run_jobs, seed_for
 
 
 def test_seeds_differ_by_key():
@@ -31,7 +30,7 @@ def test_closing_stops_running_jobs_and_starts_no_more():
             return is_running.wait(10)
         is_running.set()
         for _ in range(1000):
-            stopping.check(stopping.STOP.get())
+            check_stop()
             time.sleep(0.01)
         started.append("ran to the end")
 

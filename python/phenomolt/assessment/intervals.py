@@ -8,10 +8,9 @@ import numpy as np
 
 from phenomolt import _core
 from phenomolt.arrays import Floats
-from phenomolt.assessment.blocks import bounded_threads
 from phenomolt.assessment.uncertainty import normal_reach
 from phenomolt.inference import Mode, maximize
-from phenomolt.threads import map_threads
+from phenomolt.parallel import bounded_threads, map_threads
 
 # Values of shape (draw, quantity), from positions of shape (draw, dimension).
 Quantities = Callable[[Floats], Floats]

@@ -8,9 +8,9 @@ import numpy as np
 
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats, Integers
-from phenomolt.assessment.blocks import map_blocks
 from phenomolt.assessment.psis import MIN_DRAWS, leave_one_out
 from phenomolt.findings import DataError
+from phenomolt.parallel import map_blocks
 
 # Log-likelihoods of shape (draw, unit), from positions of shape (draw, dimension) and unit numbers.
 Pointwise = Callable[[Floats, Integers], Floats]

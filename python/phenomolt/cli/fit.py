@@ -141,8 +141,8 @@ def present(fit: "MoltFit", format: str, folder: Path | None, level: float = 0.9
 
 
 def _fit_groups(options: dict[str, Any], arguments: argparse.Namespace) -> None:
-    from phenomolt.jobs import connect
     from phenomolt.molt.many import fit_many
+    from phenomolt.parallel import connect
     from phenomolt.records.feathers import read_masses
 
     by = split(arguments.by)

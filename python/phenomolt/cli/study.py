@@ -66,7 +66,7 @@ def _add_running_options(parser: argparse.ArgumentParser, out: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from phenomolt.jobs import connect
+    from phenomolt.parallel import connect
 
     options = dict(vars(arguments))
     name, format, out = options.pop("name"), options.pop("format"), options.pop("out", None)

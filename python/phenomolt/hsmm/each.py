@@ -21,10 +21,10 @@ from phenomolt.hsmm.results import Fit
 from phenomolt.hsmm.sequences import Reading, Sequences, read
 from phenomolt.hsmm.settings import Evidence, Settings
 from phenomolt.hsmm.structure import MOST_STATES
-from phenomolt.jobs import progress_bar
+from phenomolt.parallel import map_threads
+from phenomolt.progress import ProgressBar
 from phenomolt.tables import Source
 from phenomolt.text import table_text
-from phenomolt.threads import map_threads
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,9 +78,10 @@ def fit_each(
                 return error
             raise
         finally:
-            advance(1)
+            bar.add(1)
 
-    with progress_bar(len(tasks), "fit", settings.progress) as advance:
+    with ProgressBar(settings.progress, "fit") as bar:
+        bar.begin("", len(tasks))
         outcomes = dict(sorted(zip(tasks, map_threads(run, tasks, settings.workers), strict=True)))
     fits = {task: outcome for task, outcome in outcomes.items() if isinstance(outcome, Fit)}
     errors = {task: outcome for task, outcome in outcomes.items() if isinstance(outcome, DataError)}
@@ -185,7 +186,7 @@ class Fits(Mapping[tuple[Any, int], Fit]):
         for (animal, number), fit in self.fitted.items():
             if states in (None, number):
                 subject = f"For {self.sequences.name_animal(animal)} with {number} states:"
-                found += [replace(w, message=f"{subject} {w.message}") for w in fit.warnings]
+                found += [replace(w, statement=f"{subject} {w.statement}") for w in fit.warnings]
         return found
 
     @property

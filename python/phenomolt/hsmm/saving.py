@@ -8,7 +8,6 @@ import numpy as np
 
 from phenomolt import storage
 from phenomolt.files import PathLike
-from phenomolt.findings import Finding
 from phenomolt.hsmm.each import Fits
 from phenomolt.hsmm.families import Channel, Family
 from phenomolt.hsmm.guards import PRIOR
@@ -18,7 +17,7 @@ from phenomolt.hsmm.sequences import MOST_STEPS, Reading, Sequences, read
 from phenomolt.hsmm.sojourns import Sojourn
 from phenomolt.hsmm.starts import MOST_KNOTS
 from phenomolt.hsmm.structure import Structure
-from phenomolt.storage import Saved
+from phenomolt.storage import Saved, unpack_finding
 
 # A user's family is code, which is never saved. So what it would compute is saved in its place.
 _COMPUTED = ("path", "probabilities", "boundary_draws", "linked_errors")
@@ -119,7 +118,7 @@ def _unpack(saved: Saved, sequences: Sequences) -> Fit:
         held=arrays["held"],
         history=arrays["history"],
         observed_steps=settings["observed_steps"],
-        warnings=[Finding(**entry) for entry in settings["warnings"]],
+        warnings=[unpack_finding(**entry) for entry in settings["warnings"]],
         settings=settings["options"],
         sampled=Sampled(arrays["draws"], settings["sampler"]) if "draws" in arrays else None,
         version=saved.version,

@@ -27,7 +27,7 @@ from phenomolt.hsmm.structure import (
     parse_transitions,
     probabilities,
 )
-from phenomolt.threads import available_cores
+from phenomolt.parallel import available_cores
 
 # The default shortest season of a sequential model, as a share of the record.
 MIN_STAY_SHARE = 0.02

@@ -14,7 +14,7 @@ from phenomolt.hsmm.engine import Engine, ImpossibleRecord, Path
 from phenomolt.hsmm.outputs import stays_on
 from phenomolt.hsmm.settings import UNUSED, Plan
 from phenomolt.hsmm.sojourns import Sojourn
-from phenomolt.threads import map_threads
+from phenomolt.parallel import map_threads
 
 MOST_BOUNDARIES = 1250
 MOST_KNOTS = 1000

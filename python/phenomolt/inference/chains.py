@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -11,7 +11,7 @@ import numpy as np
 from phenomolt import _core
 from phenomolt.arrays import Flags, Floats
 from phenomolt.inference.programs import capacity, padded_width, program
-from phenomolt.threads import gather
+from phenomolt.parallel import check_stop, gather, thread_pool
 
 # Python sees Ctrl-C and reports progress only between calls of compiled code.
 SECONDS_PER_CALL = 0.1
@@ -74,7 +74,10 @@ class Chains:
         self._generators = generators
         self._on_progress = on_progress
         self._width = padded_width(density.dimension)
-        self._pool = ThreadPoolExecutor(threads - 1, "phenomolt-chain") if threads > 1 else None
+        self._open = ExitStack()
+        self._pool = None
+        if threads > 1:
+            self._pool = self._open.enter_context(thread_pool(threads - 1, "chain"))
         self._handles: list[_core.Handle] = []
         started = time.perf_counter()
         density.evaluate(positions)
@@ -86,8 +89,7 @@ class Chains:
     def __exit__(self, *_: object) -> None:
         # Chains that are still running fail at their next gradient, which ends them at once.
         self._handles.clear()
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        self._open.close()
 
     def advance(self, tuning: Tuning, draws: int, thin: int = 1) -> Trace:
         """Make `draws * thin` transitions in each chain and keep every `thin`th.
@@ -172,6 +174,7 @@ class _Mover:
         width = len(self.position)
         parts = []
         while len(plan):
+            check_stop()
             count = min(len(plan), 1 + int(SECONDS_PER_CALL / self.seconds_per_draw))
             padded = np.empty((capacity(width), plan.shape[1]))
             padded[:count], plan = plan[:count], plan[count:]

@@ -15,8 +15,8 @@ from phenomolt.inference.chains import MAX_STEPS, Chains, Trace, Tuning
 from phenomolt.inference.diagnostics import Health
 from phenomolt.inference.mode import Mode
 from phenomolt.inference.programs import padded_width, program
-from phenomolt.inference.progress import Progress
-from phenomolt.threads import available_cores
+from phenomolt.parallel import available_cores
+from phenomolt.progress import ProgressBar
 
 MAX_CHAINS = 1024
 MAX_STORED_VALUES = 250_000_000
@@ -76,7 +76,7 @@ def sample(
     # A first compilation is no reason to show a progress bar.
     program(EFFORTS[0].algorithm, padded_width(density.dimension))
     with (
-        Progress(progress) as bar,
+        ProgressBar(progress, "draw") as bar,
         Chains(density, starts, generators, min(chains, threads), bar.add) as running,
     ):
         spent = 0
@@ -145,7 +145,7 @@ class _Attempt:
 
 
 def _thin_as_needed(
-    chains: Chains, tuning: Tuning, trace: Trace, bar: Progress, is_last: bool
+    chains: Chains, tuning: Tuning, trace: Trace, bar: ProgressBar, is_last: bool
 ) -> _Attempt:
     """Chains that are sound but slow run on, doubling their length and keeping every other draw."""
     count, draws = trace.steps.shape

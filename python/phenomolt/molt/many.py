@@ -9,15 +9,14 @@ from phenomolt._core import __version__
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.files import PathLike
 from phenomolt.findings import DataError
-from phenomolt.jobs import run_jobs, seed_for
 from phenomolt.molt.many_results import MoltFits
 from phenomolt.molt.many_store import Folder, GroupFit
 from phenomolt.molt.model import FIT_ARGUMENTS, MoltModel, require_known
 from phenomolt.molt.settings import MoltSettings
+from phenomolt.parallel import available_cores, run_jobs, seed_for
 from phenomolt.records import Loaded, RecordOptions, clean, load
 from phenomolt.records.groups import Group, Key, fingerprint, split
 from phenomolt.tables import Source
-from phenomolt.threads import available_cores
 
 _TOO_FEW = "Too few records"
 

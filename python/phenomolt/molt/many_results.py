@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from phenomolt.molt.many_store import GroupFit
 from phenomolt.molt.results import MoltFit
 from phenomolt.records.groups import Key
 from phenomolt.records.loading import WHERE
+from phenomolt.storage import pack_finding, unpack_finding
 from phenomolt.text import cell_text, plural, table_text
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class MoltFits(Mapping[Any, MoltFit]):
         pairs = [((None,) * len(self._schema), finding) for finding in self.findings]
         pairs += [(key, finding) for key, g in self.groups.items() for finding in g.findings]
         schema = dict.fromkeys(("code", "severity", "message", "advice"), pl.String)
-        return self._keyed([key for key, _ in pairs], [asdict(f) for _, f in pairs], schema)
+        return self._keyed([key for key, _ in pairs], [pack_finding(f) for _, f in pairs], schema)
 
     def account(self) -> pl.DataFrame:
         """What became of the table's rows. Each fit's `dropped` lists its own."""
@@ -204,7 +204,7 @@ def restore(saved: storage.Saved) -> MoltFits:
         saved.tables["keys"].schema,
         dict(zip(keys[:fitted], map(GroupFit, saved.parts), strict=True)),
         [(key, size, reason) for key, (size, reason) in failures],
-        [Finding(**fields) for fields in saved.settings["findings"]],
+        [unpack_finding(**fields) for fields in saved.settings["findings"]],
         saved.settings["rows_read"],
     )
     # A wrong setting should fail here, and not in later use.

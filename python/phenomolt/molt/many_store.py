@@ -16,6 +16,7 @@ from phenomolt.molt.results import MoltFit
 from phenomolt.molt.saving import pack
 from phenomolt.records import Calendar
 from phenomolt.records.groups import Key
+from phenomolt.storage import unpack_finding
 
 _CITED_ROW = re.compile(r"\brow (\d+)")
 
@@ -53,7 +54,7 @@ class GroupFit:
 
     @property
     def findings(self) -> list[Finding]:
-        return [Finding(**fields) for fields in self.saved.settings["warnings"]]
+        return [unpack_finding(**fields) for fields in self.saved.settings["warnings"]]
 
     @property
     def calendar(self) -> Calendar | None:

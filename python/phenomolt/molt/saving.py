@@ -6,14 +6,13 @@ from numbers import Real
 import numpy as np
 import polars as pl
 
-from phenomolt.findings import Finding
 from phenomolt.molt.analysis import description
 from phenomolt.molt.model import MoltModel
 from phenomolt.molt.results import Maximum, MoltFit, Sample
 from phenomolt.molt.settings import MoltSettings
 from phenomolt.molt.variant import Variant
 from phenomolt.records import Calendar, RecordOptions, Records
-from phenomolt.storage import Saved
+from phenomolt.storage import Saved, pack_finding, unpack_finding
 
 _RESULTS: dict[str, type[Sample] | type[Maximum]] = {"bayes": Sample, "ml": Maximum}
 
@@ -30,9 +29,9 @@ def pack(fit: MoltFit) -> Saved:
         "variant": asdict(model.variant),
         "reason": model.reason,
         "effort_point": model.effort_point,
-        "warnings": [asdict(finding) for finding in fit.warnings],
+        "warnings": [pack_finding(finding) for finding in fit.warnings],
         "record_options": records.options.to_json(),
-        "record_findings": [asdict(finding) for finding in records.findings],
+        "record_findings": [pack_finding(finding) for finding in records.findings],
         "season_start": records.calendar and records.calendar.season_start,
     }
     tables = {"records": records.table, "dropped": records.dropped}
@@ -47,7 +46,7 @@ def restore(saved: Saved) -> MoltFit:
         table=tables["records"],
         covariates=tables.get("covariates", pl.DataFrame(height=tables["records"].height)),
         dropped=tables["dropped"],
-        findings=tuple(Finding(**finding) for finding in settings["record_findings"]),
+        findings=tuple(unpack_finding(**finding) for finding in settings["record_findings"]),
         calendar=settings["season_start"] and Calendar(settings["season_start"]),
         options=RecordOptions.from_json(settings["record_options"]),
     )
@@ -66,7 +65,7 @@ def restore(saved: Saved) -> MoltFit:
     names, shape = model.parameters.names, result.values.shape
     if settings["parameters"] != names or shape[2:] != (len(names),) or not result.values.size:
         raise ValueError("its estimates do not match its model")
-    warnings = [Finding(**finding) for finding in settings["warnings"]]
+    warnings = [unpack_finding(**finding) for finding in settings["warnings"]]
     fit = MoltFit(model, result, warnings, saved.version)
     if isinstance(result, Maximum):
         numbers = [result.log_likelihood, result.free_parameters]

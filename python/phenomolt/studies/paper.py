@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Floats
-from phenomolt.jobs import seed_for
 from phenomolt.molt.simulation import SISKIN_CAPTURE, simulate
+from phenomolt.parallel import seed_for
 from phenomolt.studies.trials import Model, Trial
 
 # Southern Masked Weavers start on 14 January, which is day 167 from 1 August.

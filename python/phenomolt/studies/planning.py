@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from phenomolt.arguments import require_whole
 from phenomolt.findings import DataError
-from phenomolt.jobs import seed_for
 from phenomolt.molt.simulation import LARGEST_SIZE, simulate
+from phenomolt.parallel import seed_for
 from phenomolt.studies.trials import (
     COUNTS,
     COVERED,

@@ -10,7 +10,7 @@ import polars as pl
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.files import PathLike, replacing, write_csv
 from phenomolt.findings import DataError
-from phenomolt.jobs import seed_for
+from phenomolt.parallel import seed_for
 from phenomolt.studies.paper import DESIGNS, MODELS, Design
 from phenomolt.studies.trials import COUNTS, COVERED, DRAWS, ERROR, Model, run_trials
 from phenomolt.text import table_text

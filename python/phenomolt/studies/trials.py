@@ -11,9 +11,9 @@ import polars as pl
 
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.findings import DataError
-from phenomolt.jobs import run_jobs, seed_for
 from phenomolt.molt.model import fit
 from phenomolt.molt.results import MoltFit
+from phenomolt.parallel import run_jobs, seed_for
 
 # One chain of this length gives a posterior mean to about 5% of a posterior SD, which is a
 # twentieth of the noise that the data set itself adds to the bias.

@@ -5,10 +5,10 @@ import polars as pl
 
 from phenomolt.arrays import Integers
 from phenomolt.findings import Finding
+from phenomolt.parallel import map_threads
 from phenomolt.telemetry.projection import GLOBE, Projection
 from phenomolt.telemetry.settings import Settings
 from phenomolt.telemetry.tracks import Track, fit_sorted
-from phenomolt.threads import map_threads
 
 COLUMNS = ["dx_km", "dy_km", "x", "y", "longitude", "latitude", "position_sd_km"]
 

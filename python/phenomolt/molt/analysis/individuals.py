@@ -6,14 +6,13 @@ import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Floats, Integers
-from phenomolt.assessment.blocks import bounded_threads, map_blocks
 from phenomolt.assessment.uncertainty import Delta, normal_limits
 from phenomolt.findings import DataError
 from phenomolt.inference import maximize
 from phenomolt.molt.analysis.estimates import refound_peak, statistics_frame, with_dates
 from phenomolt.molt.analysis.residuals import timing_of
 from phenomolt.molt.native import SEEN_ONCE
-from phenomolt.threads import map_threads
+from phenomolt.parallel import bounded_threads, map_blocks, map_threads
 
 if TYPE_CHECKING:
     from phenomolt.molt.results import MoltFit

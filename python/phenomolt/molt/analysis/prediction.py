@@ -11,7 +11,6 @@ import polars as pl
 
 from phenomolt.arguments import require_level
 from phenomolt.arrays import Floats, Integers
-from phenomolt.assessment.blocks import map_blocks
 from phenomolt.assessment.uncertainty import Scale
 from phenomolt.findings import DataError
 from phenomolt.molt.analysis import scenarios
@@ -20,6 +19,7 @@ from phenomolt.molt.analysis.estimates import plausible_values, statistics_frame
 from phenomolt.molt.observations import number_rows
 from phenomolt.molt.parameters import Parameters
 from phenomolt.molt.progress import Timing
+from phenomolt.parallel import map_blocks
 
 if TYPE_CHECKING:
     from phenomolt.molt.results import MoltFit

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from phenomolt.arrays import Floats, Integers
-from phenomolt.assessment.blocks import map_blocks
 from phenomolt.molt.analysis.distribution import stage_edges
 from phenomolt.molt.analysis.estimates import plausible_values
 from phenomolt.molt.analysis.residuals import alike, caught_like
 from phenomolt.molt.native import FIRST_STAGE, NEW, OLD
 from phenomolt.molt.variant import SAMPLED
+from phenomolt.parallel import map_blocks
 
 if TYPE_CHECKING:
     from phenomolt.molt.results import MoltFit

@@ -7,11 +7,11 @@ import polars as pl
 
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats, Integers
-from phenomolt.assessment.blocks import map_blocks
 from phenomolt.molt.analysis.distribution import Distribution, stage_edges
 from phenomolt.molt.native import FIRST_STAGE, OLD, Numbers
 from phenomolt.molt.observations import number_rows
 from phenomolt.molt.progress import Timing
+from phenomolt.parallel import map_blocks
 
 if TYPE_CHECKING:
     from phenomolt.molt.results import MoltFit

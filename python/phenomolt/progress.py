@@ -1,26 +1,24 @@
-"""A progress bar on standard error, for fits that turn out to be long."""
+"""A progress bar on standard error, for work that turns out to be long."""
 
 import sys
 import threading
 import time
 from typing import Any
 
-from phenomolt import stopping
-
 QUIET_SECONDS = 2.0
 
 
-class Progress:
-    """Counts draws through named stages. Any thread may report. Use it as a context manager."""
+class ProgressBar:
+    """Counts work through named stages. Any thread may report. Use it as a context manager."""
 
-    def __init__(self, is_wanted: bool) -> None:
+    def __init__(self, is_wanted: bool, unit: str) -> None:
         self._shown_from = time.monotonic() + (QUIET_SECONDS if is_wanted else float("inf"))
-        self._stop = stopping.STOP.get()
+        self._unit = unit
         self._lock = threading.Lock()
         self._bar: Any = None
         self.begin("", 0)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressBar":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -32,12 +30,11 @@ class Progress:
         self.__exit__()
         self._stage, self._total, self._done = stage, total, 0
 
-    def add(self, draws: int) -> None:
-        stopping.check(self._stop)
+    def add(self, count: int) -> None:
         with self._lock:
-            self._done += draws
+            self._done += count
             if self._bar is not None:
-                self._bar.update(draws)
+                self._bar.update(count)
             elif time.monotonic() > self._shown_from and sys.stderr is not None:
                 from tqdm import tqdm
 
@@ -45,7 +42,7 @@ class Progress:
                     desc=self._stage,
                     total=self._total,
                     initial=self._done,
-                    unit=" draws",
+                    unit=f" {self._unit}s",
                     leave=False,
                     # A log file keeps every refresh.
                     mininterval=0.2 if sys.stderr.isatty() else 10,

@@ -1,13 +1,15 @@
-"""Many independent jobs, on threads, on any executor or on a Dask cluster."""
+"""Work on threads, on any executor or on a Dask cluster, in a way that Ctrl-C can end."""
 
 import hashlib
 import json
+import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import (
     FIRST_COMPLETED,
+    FIRST_EXCEPTION,
     BrokenExecutor,
     CancelledError,
     Executor,
@@ -16,29 +18,110 @@ from concurrent.futures import (
     wait,
 )
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from phenomolt.arrays import Integers
 from phenomolt.findings import DataError
-from phenomolt.stopping import STOP
-from phenomolt.threads import WAIT_SECONDS, available_cores
+from phenomolt.progress import ProgressBar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_QUIET_SECONDS = 1.0
+# Once Polars has installed its signal handler, Ctrl-C does not end an untimed wait.
+_WAIT_SECONDS = 0.1
 _CONNECT_SECONDS = 15
 _QUEUED_ON_EXECUTOR = 1024
+# Each thread holds its block's arrays, so these two bound memory.
+_MOST_BLOCK_THREADS = 8
+_CELLS_AT_ONCE = 500_000
+
+# Ctrl-C reaches only the main thread. Each pool sets its event when it is abandoned, and its
+# threads know the events of all the pools that they work for.
+_STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 
 
 @dataclass(frozen=True)
 class Done(Generic[Job, Result]):
-    """A finished job. If it failed, `result` is None and `failure` says why."""
+    """A finished job. If it failed, `result` is None and `error` is what it raised."""
 
     job: Job
     result: Result | None
-    failure: str | None = None
+    error: BaseException | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """The error in words."""
+        if self.error is None:
+            return None
+        is_expected = isinstance(self.error, DataError)
+        return str(self.error) if is_expected else f"{type(self.error).__name__}: {self.error}"
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def bounded_threads() -> int:
+    """The threads for work that holds large arrays."""
+    return min(available_cores(), _MOST_BLOCK_THREADS)
+
+
+def check_stop() -> None:
+    """Call this between steps of long work. It ends the work if nobody waits for it any more."""
+    if any(stop.is_set() for stop in _STOPS.get()):
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def thread_pool(threads: int, name: str = "job") -> Iterator[ThreadPoolExecutor]:
+    """Leaving the block drops the work that has not begun, and ends the rest at `check_stop`."""
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(threads, f"phenomolt-{name}", _STOPS.set, ((*_STOPS.get(), stop),))
+    try:
+        yield pool
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def gather(futures: Sequence[Future[Result]]) -> list[Result]:
+    """The results in order, or the first error as soon as there is one."""
+    running = set(futures)
+    while running:
+        check_stop()
+        done, running = wait(running, _WAIT_SECONDS, FIRST_EXCEPTION)
+        for future in done:
+            future.result()
+    return [future.result() for future in futures]
+
+
+def map_threads(
+    work: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None = None
+) -> list[Result]:
+    """Results in order. An error or Ctrl-C abandons the other jobs."""
+
+    def checked(job: Job) -> Result:
+        check_stop()
+        return work(job)
+
+    jobs, threads = list(jobs), threads or available_cores()
+    if threads == 1 or len(jobs) < 2:
+        return list(map(checked, jobs))
+    with thread_pool(threads) as pool:
+        return gather([pool.submit(checked, job) for job in jobs])
+
+
+def map_blocks(
+    work: Callable[[Integers], Result], items: Integers, cells_each: int
+) -> list[Result]:
+    """Results in order, for blocks so small that `cells_each` values an item are a small array."""
+    count = min(len(items), 1 + len(items) * cells_each // _CELLS_AT_ONCE)
+    return map_threads(work, np.array_split(items, max(count, 1)), bounded_threads())
 
 
 def seed_for(seed: int, *key: object) -> int:
@@ -65,20 +148,18 @@ def run_jobs(
     """
     waiting = iter(jobs)
     running: dict[Future[Result], Job] = {}
-    with (
-        _executor(executor, threads) as (pool, room),
-        progress_bar(total, unit, progress) as advance,
-    ):
+    with _executor(executor, threads) as (pool, room), ProgressBar(progress, unit) as bar:
+        bar.begin("", total)
         try:
             while True:
                 for job in islice(waiting, room - len(running)):
                     running[pool.submit(work, job)] = job
                 if not running:
                     return
-                finished, _ = wait(running, WAIT_SECONDS, FIRST_COMPLETED)
+                finished, _ = wait(running, _WAIT_SECONDS, FIRST_COMPLETED)
                 # Dask marks a future as cancelled without waking those who wait for it.
                 finished |= {future for future in running if future.cancelled()}
-                advance(len(finished))
+                bar.add(len(finished))
                 for future in finished:
                     yield _outcome(running.pop(future), future)
         except (BrokenExecutor, CancelledError) as error:
@@ -115,8 +196,7 @@ def _outcome(job: Job, future: Future[Result]) -> Done[Job, Result]:
         return Done(job, future.result())
     if isinstance(error, BrokenExecutor | CancelledError | KeyboardInterrupt):
         raise error
-    is_expected = isinstance(error, DataError)
-    return Done(job, None, str(error) if is_expected else f"{type(error).__name__}: {error}")
+    return Done(job, None, error)
 
 
 @contextmanager
@@ -136,30 +216,11 @@ def _executor(given: Any, threads: int | None) -> Iterator[tuple[Executor, int]]
     elif given is not None:
         raise DataError("executor must be a concurrent.futures.Executor or a Dask client.")
     else:
-        threads, stop = threads or available_cores(), threading.Event()
-        pool = ThreadPoolExecutor(threads, "phenomolt-job", STOP.set, (stop,))
-        try:
+        threads = threads or available_cores()
+        with thread_pool(threads) as pool:
             yield pool, 2 * threads
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
 
 
 def _forks(executor: Any) -> bool:
     context = getattr(executor, "_mp_context", None)
     return context is not None and context.get_start_method() == "fork"
-
-
-@contextmanager
-def progress_bar(total: int, unit: str, is_wanted: bool) -> Iterator[Callable[[int], object]]:
-    if not is_wanted or sys.stderr is None:
-        yield lambda _: None
-        return
-    from tqdm import tqdm
-
-    # A log file keeps every refresh.
-    interval = 0.2 if sys.stderr.isatty() else 10
-    with tqdm(
-        total=total, unit=unit, delay=_QUIET_SECONDS, mininterval=interval, leave=False
-    ) as bar:
-        yield bar.update
