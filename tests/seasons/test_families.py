@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from phenomolt import DataError, hsmm
-from phenomolt.hsmm.sequences import Reading, read
-from phenomolt.hsmm.settings import Evidence, Settings, make_plan
+from phenomolt.hsmm.data.sequences import Reading, read
+from phenomolt.hsmm.fitting.settings import Evidence, Settings, make_plan
 
 LAPLACE = hsmm.Family(
     "laplace",

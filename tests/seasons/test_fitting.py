@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phenomolt import DataError, hsmm
-from phenomolt.hsmm.sojourns import PARAMETERS
+from phenomolt.hsmm.families.sojourns import PARAMETERS
 
 
 def test_all_42_seal_fits_beat_mhsmm(shared, seal_options):

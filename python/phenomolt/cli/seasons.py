@@ -226,7 +226,7 @@ def _finish_shared(fit: "Fit", arguments: argparse.Namespace) -> None:
 
 
 def _finish_each(each: "Fits", states: int, arguments: argparse.Namespace) -> None:
-    from phenomolt.hsmm.outputs import season_starts
+    from phenomolt.hsmm.decoding.outputs import season_starts
     from phenomolt.text import table_text
 
     warnings = [finding for finding in each.findings(states) if finding.severity == "warning"]

@@ -12,15 +12,15 @@ import polars as pl
 from phenomolt.arguments import require_whole
 from phenomolt.files import PathLike
 from phenomolt.findings import DataError, Finding
-from phenomolt.hsmm import outputs
-from phenomolt.hsmm.checks import FEWEST_ROWS
+from phenomolt.hsmm.data.sequences import Reading, Sequences, read
+from phenomolt.hsmm.decoding import outputs
 from phenomolt.hsmm.engine import ImpossibleRecord
-from phenomolt.hsmm.families import Family
-from phenomolt.hsmm.fitting import fit_evidence
+from phenomolt.hsmm.families.channels import Family
+from phenomolt.hsmm.fitting.checks import FEWEST_ROWS
+from phenomolt.hsmm.fitting.settings import Evidence, Settings
 from phenomolt.hsmm.results import Fit
-from phenomolt.hsmm.sequences import Reading, Sequences, read
-from phenomolt.hsmm.settings import Evidence, Settings
-from phenomolt.hsmm.structure import MOST_STATES
+from phenomolt.hsmm.shared import fit_evidence
+from phenomolt.hsmm.spec.structure import MOST_STATES
 from phenomolt.parallel import map_threads
 from phenomolt.progress import ProgressBar
 from phenomolt.tables import Source

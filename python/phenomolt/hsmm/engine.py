@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from phenomolt import _core
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm.families import Callbacks
-from phenomolt.hsmm.sequences import Sequences
-from phenomolt.hsmm.structure import Structure
+from phenomolt.hsmm.data.sequences import Sequences
+from phenomolt.hsmm.families.channels import Callbacks
+from phenomolt.hsmm.spec.structure import Structure
 
 MOST_CELLS = 100_000_000
 

@@ -10,12 +10,13 @@ import polars as pl
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm import outputs, parameters
+from phenomolt.hsmm.data.sequences import MOST_STEPS, Reading, read
+from phenomolt.hsmm.decoding import outputs
+from phenomolt.hsmm.decoding.simulation import simulate
 from phenomolt.hsmm.engine import MOST_CELLS, Engine, ImpossibleRecord
-from phenomolt.hsmm.families import Family
-from phenomolt.hsmm.sequences import MOST_STEPS, Reading, read
-from phenomolt.hsmm.simulation import simulate
-from phenomolt.hsmm.structure import Structure
+from phenomolt.hsmm.families.channels import Family
+from phenomolt.hsmm.spec import parameters
+from phenomolt.hsmm.spec.structure import Structure
 from phenomolt.tables import Source
 from phenomolt.text import table_text
 

@@ -14,12 +14,13 @@ from phenomolt.arguments import require_level
 from phenomolt.arrays import Flags, Floats, Integers
 from phenomolt.files import PathLike
 from phenomolt.findings import DataError, Finding
-from phenomolt.hsmm import boundaries, estimates, outputs
+from phenomolt.hsmm.data.sequences import Reading, Sequences, read
+from phenomolt.hsmm.decoding import boundaries, outputs
 from phenomolt.hsmm.engine import Engine, Path
-from phenomolt.hsmm.guards import count_parameters
+from phenomolt.hsmm.fitting import estimates
+from phenomolt.hsmm.fitting.guards import count_parameters
 from phenomolt.hsmm.model import Model
-from phenomolt.hsmm.sequences import Reading, Sequences, read
-from phenomolt.hsmm.structure import is_sequential
+from phenomolt.hsmm.spec.structure import is_sequential
 from phenomolt.tables import Source
 from phenomolt.text import table_text
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from phenomolt import storage
 from phenomolt.files import PathLike
+from phenomolt.hsmm.data.sequences import MOST_STEPS, Reading, Sequences, read
 from phenomolt.hsmm.each import Fits
-from phenomolt.hsmm.families import Channel, Family
-from phenomolt.hsmm.guards import PRIOR
+from phenomolt.hsmm.families.channels import Channel, Family
+from phenomolt.hsmm.families.sojourns import Sojourn
+from phenomolt.hsmm.fitting.guards import PRIOR
+from phenomolt.hsmm.fitting.starts import MOST_KNOTS
 from phenomolt.hsmm.model import Model
 from phenomolt.hsmm.results import Fit, Sampled
-from phenomolt.hsmm.sequences import MOST_STEPS, Reading, Sequences, read
-from phenomolt.hsmm.sojourns import Sojourn
-from phenomolt.hsmm.starts import MOST_KNOTS
-from phenomolt.hsmm.structure import Structure
+from phenomolt.hsmm.spec.structure import Structure
 from phenomolt.storage import Saved, unpack_finding
 
 # A user's family is code, which is never saved. So what it would compute is saved in its place.

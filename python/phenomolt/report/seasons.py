@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from phenomolt.hsmm import outputs
-from phenomolt.hsmm.sequences import Sequences
+from phenomolt.hsmm.data.sequences import Sequences
+from phenomolt.hsmm.decoding import outputs
 from phenomolt.report.page import Page
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.hsmm import outputs
-from phenomolt.hsmm.clock import DAY
-from phenomolt.hsmm.sequences import Sequences
+from phenomolt.hsmm.data.clock import DAY
+from phenomolt.hsmm.data.sequences import Sequences
+from phenomolt.hsmm.decoding import outputs
 from phenomolt.report import style
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from phenomolt.arrays import Flags, Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.hsmm.families import Channel
+from phenomolt.hsmm.families.channels import Channel
+from phenomolt.hsmm.families.sojourns import Sojourn
 from phenomolt.hsmm.links import LINKS, log, logit
-from phenomolt.hsmm.sojourns import Sojourn
-from phenomolt.hsmm.structure import Structure, as_numbers
+from phenomolt.hsmm.spec.structure import Structure, as_numbers
 
 SMALLEST_PROBABILITY = 1e-6
 SMALLEST_MOVE = 1e-10

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Floats
-from phenomolt.hsmm import parameters
+from phenomolt.hsmm.data.sequences import Sequences
+from phenomolt.hsmm.decoding.outputs import free_name, stays_on
 from phenomolt.hsmm.engine import Engine, Path
-from phenomolt.hsmm.outputs import free_name, stays_on
-from phenomolt.hsmm.sequences import Sequences
-from phenomolt.hsmm.structure import is_sequential
+from phenomolt.hsmm.spec import parameters
+from phenomolt.hsmm.spec.structure import is_sequential
 
 MOST_PATHS = 1000
 FEWEST_PATHS = 200

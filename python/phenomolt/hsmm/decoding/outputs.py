@@ -8,9 +8,9 @@ import polars as pl
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.hsmm.clock import DAY
+from phenomolt.hsmm.data.clock import DAY
+from phenomolt.hsmm.data.sequences import Sequences
 from phenomolt.hsmm.engine import Path
-from phenomolt.hsmm.sequences import Sequences
 from phenomolt.tables import to_natural_type
 
 

@@ -11,15 +11,15 @@ import numpy as np
 from phenomolt.arguments import require_choice, require_duration, require_whole
 from phenomolt.arrays import Flags, Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm import guards
+from phenomolt.hsmm.data.sequences import Sequences
 from phenomolt.hsmm.engine import Engine, Path
-from phenomolt.hsmm.families import Channel, parse_channels
-from phenomolt.hsmm.guards import CENTRE, FREE, Guard
+from phenomolt.hsmm.families.channels import Channel, parse_channels
+from phenomolt.hsmm.families.sojourns import Sojourn, sojourn_name
+from phenomolt.hsmm.fitting import guards
+from phenomolt.hsmm.fitting.guards import CENTRE, FREE, Guard
 from phenomolt.hsmm.model import Model
-from phenomolt.hsmm.parameters import check_sojourn, shortest_stays
-from phenomolt.hsmm.sequences import Sequences
-from phenomolt.hsmm.sojourns import Sojourn, sojourn_name
-from phenomolt.hsmm.structure import (
+from phenomolt.hsmm.spec.parameters import check_sojourn, shortest_stays
+from phenomolt.hsmm.spec.structure import (
     Moves,
     Structure,
     is_sequential,

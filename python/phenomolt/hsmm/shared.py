@@ -10,16 +10,16 @@ import numpy as np
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError, Finding
-from phenomolt.hsmm import checks
+from phenomolt.hsmm.data.sequences import Reading, read
 from phenomolt.hsmm.engine import ImpossibleRecord
-from phenomolt.hsmm.families import Family
-from phenomolt.hsmm.guards import CENTRE, FREE
+from phenomolt.hsmm.families.channels import Family
+from phenomolt.hsmm.fitting import checks
+from phenomolt.hsmm.fitting.guards import CENTRE, FREE
+from phenomolt.hsmm.fitting.settings import Evidence, Plan, Settings, make_plan
+from phenomolt.hsmm.fitting.starts import find_start
 from phenomolt.hsmm.model import Model
 from phenomolt.hsmm.results import Fit, Sampled
-from phenomolt.hsmm.sequences import Reading, read
-from phenomolt.hsmm.settings import Evidence, Plan, Settings, make_plan
-from phenomolt.hsmm.starts import find_start
-from phenomolt.hsmm.structure import MOST_STATES
+from phenomolt.hsmm.spec.structure import MOST_STATES
 from phenomolt.tables import Source
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from phenomolt import _core
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm.families import standard_name
+from phenomolt.hsmm.families.channels import standard_name
 
 LONGEST_TYPICAL_STAY = 10**8
 

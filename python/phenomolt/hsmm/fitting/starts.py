@@ -9,11 +9,11 @@ import numpy as np
 from phenomolt import _core
 from phenomolt.arrays import Flags, Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.hsmm import features
+from phenomolt.hsmm.decoding.outputs import stays_on
 from phenomolt.hsmm.engine import Engine, ImpossibleRecord, Path
-from phenomolt.hsmm.outputs import stays_on
-from phenomolt.hsmm.settings import UNUSED, Plan
-from phenomolt.hsmm.sojourns import Sojourn
+from phenomolt.hsmm.families.sojourns import Sojourn
+from phenomolt.hsmm.fitting import features
+from phenomolt.hsmm.fitting.settings import UNUSED, Plan
 from phenomolt.parallel import map_threads
 
 MOST_BOUNDARIES = 1250

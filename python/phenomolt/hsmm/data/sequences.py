@@ -11,8 +11,8 @@ import polars as pl
 from phenomolt.arguments import require_duration
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.hsmm.clock import Clock, read_times, to_ticks
-from phenomolt.hsmm.families import MOST_LEVELS, Channel
+from phenomolt.hsmm.data.clock import Clock, read_times, to_ticks
+from phenomolt.hsmm.families.channels import MOST_LEVELS, Channel
 from phenomolt.tables import Source, Table, clean_text, find_column, is_text, to_numbers, unreadable
 from phenomolt.text import cell_text
 

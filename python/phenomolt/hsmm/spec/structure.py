@@ -10,9 +10,9 @@ import numpy as np
 from phenomolt.arguments import require_choice
 from phenomolt.arrays import Flags, Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm.families import Channel
+from phenomolt.hsmm.families.channels import Channel
+from phenomolt.hsmm.families.sojourns import Sojourn
 from phenomolt.hsmm.links import LINKS, correlations_from_partials
-from phenomolt.hsmm.sojourns import Sojourn
 
 MOST_STATES = 100
 

@@ -7,8 +7,8 @@ import polars as pl
 
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm import parameters
-from phenomolt.hsmm.structure import Structure
+from phenomolt.hsmm.spec import parameters
+from phenomolt.hsmm.spec.structure import Structure
 
 
 def _draws(cumulative: Floats, random: np.random.Generator) -> Iterator[int]:

@@ -9,10 +9,10 @@ import numpy as np
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm.families import Channel, parse_channels
+from phenomolt.hsmm.families.channels import Channel, parse_channels
+from phenomolt.hsmm.families.sojourns import LONGEST_TYPICAL_STAY, PARAMETERS, Sojourn, sojourn_name
 from phenomolt.hsmm.links import LINKS, log, partials_from_correlation
-from phenomolt.hsmm.sojourns import LONGEST_TYPICAL_STAY, PARAMETERS, Sojourn, sojourn_name
-from phenomolt.hsmm.structure import (
+from phenomolt.hsmm.spec.structure import (
     MOST_STATES,
     Structure,
     as_numbers,

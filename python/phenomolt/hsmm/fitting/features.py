@@ -6,10 +6,10 @@ import numpy as np
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.hsmm.engine import typical
-from phenomolt.hsmm.families import Channel
-from phenomolt.hsmm.guards import Guard, smallest_variance
+from phenomolt.hsmm.families.channels import Channel
+from phenomolt.hsmm.fitting.guards import Guard, smallest_variance
+from phenomolt.hsmm.fitting.settings import Evidence
 from phenomolt.hsmm.links import logit
-from phenomolt.hsmm.settings import Evidence
 
 _MOST_INDICATORS = 12
 

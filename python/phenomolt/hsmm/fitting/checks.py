@@ -7,11 +7,11 @@ import numpy as np
 
 from phenomolt.arrays import Flags, Floats
 from phenomolt.findings import DataError, Finding
-from phenomolt.hsmm.clock import DAY
+from phenomolt.hsmm.data.clock import DAY
+from phenomolt.hsmm.decoding.outputs import stays_on
 from phenomolt.hsmm.engine import ImpossibleRecord, Path
-from phenomolt.hsmm.guards import FREE, LOWER, SCALE, UPPER, count_parameters
-from phenomolt.hsmm.outputs import stays_on
-from phenomolt.hsmm.settings import Evidence, Plan
+from phenomolt.hsmm.fitting.guards import FREE, LOWER, SCALE, UPPER, count_parameters
+from phenomolt.hsmm.fitting.settings import Evidence, Plan
 
 FEWEST_ROWS = 3
 FEWEST_STEPS_IN_STATE = 3

@@ -5,11 +5,11 @@ import polars as pl
 
 from phenomolt.arrays import Flags, Floats
 from phenomolt.assessment.uncertainty import normal_reach
-from phenomolt.hsmm import parameters
 from phenomolt.hsmm.engine import Engine
-from phenomolt.hsmm.guards import FREE
+from phenomolt.hsmm.fitting.guards import FREE
 from phenomolt.hsmm.links import LINKS
-from phenomolt.hsmm.structure import Structure
+from phenomolt.hsmm.spec import parameters
+from phenomolt.hsmm.spec.structure import Structure
 from phenomolt.inference import examine
 
 _STEP = 1e-5

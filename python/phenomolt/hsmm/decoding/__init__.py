@@ -1,0 +1,1 @@
+"""From given parameters to states, seasons and simulated records."""

@@ -1,0 +1,1 @@
+"""The distributions of channels and of stays. Each family is one record."""

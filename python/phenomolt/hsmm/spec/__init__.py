@@ -1,0 +1,1 @@
+"""Which parameters a model has, and how users write them."""
