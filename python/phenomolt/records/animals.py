@@ -4,22 +4,8 @@ import numpy as np
 import polars as pl
 
 from phenomolt.records.ledger import Ledger
-from phenomolt.tables import cite_rows, compose_accents, is_text
+from phenomolt.tables import cite_rows
 from phenomolt.text import plural
-
-
-def tidy_labels(labels: pl.Series) -> pl.Series:
-    """Ids or keys as whole numbers if that loses nothing: "007" and "7" may be different rings."""
-    if labels.dtype.is_float():
-        labels = labels.fill_nan(None)
-        numbers = labels.cast(pl.Int64, strict=False)
-        return numbers if numbers.cast(labels.dtype).equals(labels) else labels
-    if not is_text(labels):
-        return labels
-    text = labels.cast(pl.String)
-    if text.str.contains(r"^(0|-?[1-9][0-9]{0,17})(\.0)?$").all():
-        return text.str.strip_suffix(".0").cast(pl.Int64)
-    return compose_accents(text)
 
 
 def number_animals(ids: pl.Series, seasons: pl.Series | None) -> pl.Series:

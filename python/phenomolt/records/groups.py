@@ -11,12 +11,11 @@ import numpy as np
 import polars as pl
 
 from phenomolt.findings import DataError, Finding
-from phenomolt.records.animals import tidy_labels
 from phenomolt.records.covariates import look_alikes
 from phenomolt.records.loading import SEASON, WHERE, Loaded
 from phenomolt.records.preparation import judge_rows, season_column
 from phenomolt.records.timing import Timing
-from phenomolt.tables import factorize, is_text
+from phenomolt.tables import factorize, is_text, to_labels
 
 MAX_GROUPS = 100_000
 ANY_GROUP = "*"
@@ -113,7 +112,7 @@ def fingerprint(loaded: Loaded, settings: object) -> str:
 def _label(column: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """Each row's place among the column's labels, typed alike from any kind of file."""
     positions, values = factorize(column)
-    merged, labels = factorize(tidy_labels(values))
+    merged, labels = factorize(to_labels(values))
     narrow = np.uint16 if len(labels) <= 1 << 16 else np.uint32  # NumPy sorts 16 bits by radix.
     return merged.astype(narrow)[positions], labels
 

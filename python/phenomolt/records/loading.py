@@ -89,7 +89,13 @@ def load(
     rules: list[Rule] = []
     findings: list[Finding] = []
     if options.scheme is None:
-        table = Table.open(source, expect=expect, sheet=options.sheet)
+        table = Table.open(
+            source,
+            expect=expect,
+            sheet=options.sheet,
+            encoding=options.encoding,
+            missing=options.missing,
+        )
     else:
         table, options, rules, findings = open_export(source, options, expect)
     names = table.names

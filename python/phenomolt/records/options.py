@@ -10,6 +10,7 @@ import polars as pl
 from phenomolt.arguments import require_whole
 from phenomolt.findings import DataError
 from phenomolt.records.calendar import Calendar
+from phenomolt.tables import Missing, require_missing
 
 _COLUMN_OPTIONS = ("date", "score", "state", "id", "season")
 
@@ -40,6 +41,8 @@ class RecordOptions:
     uncertain_dates: bool = False
     subsample: float | None = None
     sheet: str | None = None
+    encoding: str | None = None
+    missing: Missing | None = None
 
     def __post_init__(self) -> None:
         for name in ("window", "score_range", "feathers", "masses", "stages"):
@@ -48,6 +51,7 @@ class RecordOptions:
                 object.__setattr__(self, name, tuple(map(_plain, value)))
         if self.season_start is not None:
             object.__setattr__(self, "season_start", Calendar(self.season_start).season_start)
+        object.__setattr__(self, "missing", require_missing(self.missing))
         self._check_types()
         self._check_combination()
 
@@ -76,7 +80,7 @@ class RecordOptions:
         return [self.feathers] if isinstance(self.feathers, str) else self.feathers or []
 
     def _check_types(self) -> None:
-        for name in (*_COLUMN_OPTIONS, "date_format", "scheme", "sheet"):
+        for name in (*_COLUMN_OPTIONS, "date_format", "scheme", "sheet", "encoding"):
             value = getattr(self, name)
             _require(isinstance(value, str | None), f"`{name}` must be text, not {value!r}.")
         _require(

@@ -8,7 +8,7 @@ import polars as pl
 
 from phenomolt.arrays import Flags, Floats
 from phenomolt.findings import DataError
-from phenomolt.records.animals import number_animals, report_animals, tidy_labels
+from phenomolt.records.animals import number_animals, report_animals
 from phenomolt.records.covariates import type_covariate
 from phenomolt.records.ledger import Ledger, filled
 from phenomolt.records.loading import SEASON, Loaded, load
@@ -16,7 +16,7 @@ from phenomolt.records.options import RecordOptions
 from phenomolt.records.progress import Progress, read_progress
 from phenomolt.records.records import ACTIVE, STATE, Records, describe_dropped, in_row_order
 from phenomolt.records.timing import Timing, check_dates, read_timing
-from phenomolt.tables import Source, to_natural_type, to_numbers
+from phenomolt.tables import Source, to_labels, to_natural_type, to_numbers
 from phenomolt.text import plural
 
 
@@ -60,7 +60,7 @@ def clean(loaded: Loaded, covariates: Sequence[str] = (), keep_unscored: bool = 
     if "season" in loaded.columns:
         seasons = to_natural_type(kept(loaded.columns["season"]))
     if "id" in loaded.columns:
-        ids = tidy_labels(kept(loaded.columns["id"]))
+        ids = to_labels(kept(loaded.columns["id"]))
         table |= {"animal": number_animals(ids, seasons), "id": ids}
     if seasons is not None:
         table["season"] = seasons

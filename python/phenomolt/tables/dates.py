@@ -8,6 +8,7 @@ from phenomolt.findings import DataError
 from phenomolt.tables.values import factorize, is_text, require_readable, to_numbers
 
 SPREADSHEET = "spreadsheet"
+NUMBER = "number"
 ORDERS = ("dmy", "mdy", "ymd")
 
 _SERIAL_OF_1970 = 25_569
@@ -22,6 +23,26 @@ _CLOCK = (
     r"(?<half>[ap]m)?\s*(?:z|utc|gmt)?(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?"
 )
 _THREE_PARTS = r"^(\d+|[a-z]+)(?:st|nd|rd|th)?[-/., ]+(\d+|[a-z]+)(?:st|nd|rd|th)?[-/., ]+(\d+)\.?$"
+
+
+def holds_dates(column: pl.Series, format: str | None = None) -> bool:
+    """Whether a column of times has calendar dates, and not plain numbers such as day 117.
+
+    Numbers are dates if they are spelled like 20200114, or are a spreadsheet's from 1970 on.
+    A `format` settles it: "number" for plain numbers, and any other for dates.
+    """
+    if column.dtype.is_temporal() or format is not None:
+        return column.dtype.is_temporal() or format != NUMBER
+    values = column.drop_nulls().unique()
+    numbers = to_numbers(values, strict=False).drop_nulls()
+    if 2 * numbers.len() < values.len():
+        return True
+    dated = numbers.filter(numbers.is_between(_SERIAL_OF_1970, 1e8))
+    # A count of steps from 1 has at most two thirds of its values among the serial numbers.
+    return any(
+        to_dates(dated, order, strict=False).count() > 0.7 * numbers.len()
+        for order in (ORDERS if dated.len() > 0.7 * numbers.len() else ())
+    )
 
 
 def to_dates(column: pl.Series, format: str | None = None, *, strict: bool = True) -> pl.Series:

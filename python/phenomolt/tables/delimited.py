@@ -28,10 +28,14 @@ _SEPARATORS = ",;\t|"
 _BARE_RETURN = re.compile(rb"\r(?!\n)")
 
 
-def scan_delimited(path: Path, expect: Sequence[str], header: bool) -> pl.LazyFrame:
+def scan_delimited(
+    path: Path, expect: Sequence[str], header: bool, encoding: str | None
+) -> pl.LazyFrame:
     """Every column as text, and SURPLUS. Without a header, columns are column_1 and so on."""
-    is_scannable = all(_is_scannable(block, header) for block in _blocks(path, MAX_BYTES))
-    content = path if is_scannable else _decode(path)
+    is_scannable = encoding is None and all(
+        _is_scannable(block, header) for block in _blocks(path, MAX_BYTES)
+    )
+    content = path if is_scannable else _decode(path, encoding)
     lines = _first_lines(content)
     if not any(line.strip() for line in lines):
         raise DataError(f"{path} is empty.")
@@ -40,7 +44,7 @@ def scan_delimited(path: Path, expect: Sequence[str], header: bool) -> pl.LazyFr
     separator = _find_separator(lines, expect)
     if header and (separator == " " or not is_scannable):
         content = _requote(
-            content if isinstance(content, bytes) else _decode(path), separator, path
+            content if isinstance(content, bytes) else _decode(path, encoding), separator, path
         )
         lines = _first_lines(content)
 
@@ -103,11 +107,12 @@ def _is_scannable(block: bytes, has_quoting: bool) -> bool:
     return block.isascii() or len(block.decode(errors="ignore").encode()) == len(block)
 
 
-def _decode(path: Path) -> bytes:
+def _decode(path: Path, encoding: str | None) -> bytes:
     """The file as UTF-8, with line feeds."""
     import ftfy
 
-    text, _ = ftfy.guess_bytes(b"".join(_blocks(path, MAX_CONVERTED_BYTES)))
+    raw = b"".join(_blocks(path, MAX_CONVERTED_BYTES))
+    text = ftfy.guess_bytes(raw)[0] if encoding is None else raw.decode(encoding, "replace")
     return re.sub(r"\r+\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace")
 
 

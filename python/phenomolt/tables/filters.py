@@ -7,7 +7,7 @@ import polars as pl
 
 from phenomolt.findings import DataError
 from phenomolt.tables.dates import to_dates
-from phenomolt.tables.values import compose_accents, factorize, is_text, to_numbers
+from phenomolt.tables.values import factorize, is_text, tidy_text, to_numbers
 
 _MOST_READINGS = 64
 
@@ -54,7 +54,7 @@ def _readings(column: pl.Series, date_format: str | None) -> list[pl.Series]:
     if not is_text(column):
         return [column]
     positions, values = factorize(column)
-    forms = [compose_accents(values)]
+    forms = [tidy_text(values)]
     numbers = to_numbers(values, strict=False)
     if numbers.count() == values.count():
         whole = values.cast(pl.Int64, strict=False)

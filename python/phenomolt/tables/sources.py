@@ -6,18 +6,19 @@ import os
 import sys
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
 
-from phenomolt.findings import DataError
+from phenomolt.findings import DataError, Finding
+from phenomolt.tables.blanks import Missing, require_missing, text_or_null, without_missing
 from phenomolt.tables.columns import find_column, fold, name_columns
 from phenomolt.tables.delimited import SURPLUS, scan_delimited
 from phenomolt.tables.spreadsheets import read_workbook
-from phenomolt.tables.values import cite_rows, clean_text, is_text, text_or_null
+from phenomolt.tables.values import cite_rows
 
 # A path, a glob, a list of those, or a Polars or pandas frame. Naming pandas would import it.
 Source: TypeAlias = Any
@@ -29,10 +30,15 @@ _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @dataclass(frozen=True)
 class Table:
-    """A source whose column names are known, and whose rows may not have been read yet."""
+    """A source whose column names are known, and whose rows may not have been read yet.
+
+    `findings` say how its files were read. `missing` is applied when rows are read.
+    """
 
     frame: pl.DataFrame | pl.LazyFrame
     may_have_empty_rows: bool = False
+    findings: tuple[Finding, ...] = ()
+    missing: Missing | None = None
 
     @classmethod
     def open(
@@ -42,16 +48,29 @@ class Table:
         expect: Sequence[str] = (),
         header: bool = True,
         sheet: str | None = None,
+        encoding: str | None = None,
+        missing: Missing | None = None,
     ) -> "Table":
-        """`expect` lists likely column names, which tell the header from titles above it."""
+        """Open a path, a glob, a list of those, or a frame.
+
+        Args:
+            source: The table.
+            expect: Likely column names, which tell the header from titles above it.
+            header: Whether a row names the columns. If not, they are column_1 and so on.
+            sheet: The sheet of a workbook.
+            encoding: The encoding of a text file, if it is not to be guessed.
+            missing: Further values that mean blank, for all columns or by column.
+        """
+        missing = require_missing(missing)
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
-            return cls(source)
+            return cls(source, missing=missing)
         if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-            return cls(_from_pandas(source))
-        files = [_scan_file(path, expect, header, sheet) for path in _expand(source)]
+            return cls(_from_pandas(source), missing=missing)
+        files = [_scan_file(path, expect, header, sheet, encoding) for path in _expand(source)]
         if len(files) == 1:
-            return files[0]
-        return cls(_stack(files), any(file.may_have_empty_rows for file in files))
+            return replace(files[0], missing=missing)
+        findings = tuple(finding for file in files for finding in file.findings)
+        return cls(_stack(files), any(f.may_have_empty_rows for f in files), findings, missing)
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -62,13 +81,20 @@ class Table:
         names = self.frame.columns if isinstance(self.frame, pl.DataFrame) else self.schema
         return [name for name in names if name != SURPLUS]
 
+    @cached_property
+    def _missing_by_column(self) -> Mapping[str, Sequence[str | float]]:
+        if not isinstance(self.missing, Mapping):
+            return dict.fromkeys(self.names, self.missing) if self.missing else {}
+        return {find_column(self.names, n, "missing"): own for n, own in self.missing.items()}
+
     def scan(self) -> pl.LazyFrame:
         """All columns, with text trimmed, blanks as null, and a file's empty rows left out."""
         table = self.frame.lazy().with_columns(text_or_null(pl.col(pl.String)))
         if SURPLUS in self.schema:
             _refuse_surplus(collect(table.select(pl.col(SURPLUS).is_not_null())).to_series())
             table = table.drop(SURPLUS)
-        return table.filter(_has_values()) if self.may_have_empty_rows else table
+        table = table.filter(_has_values()) if self.may_have_empty_rows else table
+        return table.with_columns(self._tidy(name, False) for name in self._missing_by_column)
 
     def read(
         self, names: Sequence[str], compact: Collection[str] = ()
@@ -77,16 +103,12 @@ class Table:
 
         Text in the `compact` columns may come as Categorical, at a quarter of the memory.
         """
-        if isinstance(self.frame, pl.DataFrame):
-            columns = [self.frame.get_column(name) for name in names]
-            frame = pl.DataFrame([clean_text(c) if is_text(c) else c for c in columns])
-        else:
-            wanted = [self._tidy(name, name in compact) for name in names]
-            if SURPLUS in self.schema:
-                wanted.append(text_or_null(pl.col(SURPLUS)).is_not_null())
-            frame = collect(self.frame.head(MAX_ROWS + 1).select(wanted))
-            if SURPLUS in self.schema:
-                _refuse_surplus(frame.drop_in_place(SURPLUS))
+        wanted = [self._tidy(name, name in compact) for name in names]
+        if SURPLUS in self.schema:
+            wanted.append(text_or_null(pl.col(SURPLUS)).is_not_null())
+        frame = collect(self.frame.lazy().head(MAX_ROWS + 1).select(wanted))
+        if SURPLUS in self.schema:
+            _refuse_surplus(frame.drop_in_place(SURPLUS))
         _require_size(frame.height)
         rows = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True).alias("row")
         # The other columns are parsed only if some row is blank in all of these.
@@ -97,23 +119,35 @@ class Table:
         return frame, rows
 
     def _tidy(self, name: str, compact: bool) -> pl.Expr:
-        column = pl.nth(self.schema.names().index(name))
-        if self.schema[name] not in (pl.String, pl.Categorical):
-            return column
-        text = text_or_null(column.cast(pl.String))
+        column, dtype = pl.nth(self.schema.names().index(name)), self.schema[name]
+        missing = self._missing_by_column.get(name, ())
+        if dtype not in (pl.String, pl.Categorical):
+            return without_missing(column, dtype, missing)
+        text = without_missing(text_or_null(column.cast(pl.String)), dtype, missing)
         return text.cast(pl.Categorical(pl.Categories.random())) if compact else text
 
 
 def scan_table(
-    source: Source, *, expect: Sequence[str] = (), sheet: str | None = None
+    source: Source,
+    *,
+    expect: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+    missing: Missing | None = None,
 ) -> pl.LazyFrame:
-    """Open a path, a glob or a frame. Columns of text files and workbooks are all text."""
-    return Table.open(source, expect=expect, sheet=sheet).scan()
+    """`Table.open`, and then `scan`. Columns of text files and workbooks are all text."""
+    return Table.open(source, expect=expect, sheet=sheet, encoding=encoding, missing=missing).scan()
 
 
-def read_columns(source: Source, columns: Mapping[str, str]) -> pl.DataFrame:
+def read_columns(
+    source: Source,
+    columns: Mapping[str, str],
+    *,
+    encoding: str | None = None,
+    missing: Missing | None = None,
+) -> pl.DataFrame:
     """Read the columns that the values name, and call them by the keys."""
-    table = Table.open(source, expect=list(columns.values()))
+    table = Table.open(source, expect=list(columns.values()), encoding=encoding, missing=missing)
     found = {key: find_column(table.names, wanted, key) for key, wanted in columns.items()}
     frame, _ = table.read(list(dict.fromkeys(found.values())))
     return pl.DataFrame({key: frame.get_column(name) for key, name in found.items()})
@@ -164,7 +198,9 @@ def _expand(source: Source) -> list[Path]:
     return [Path(match) for match in matches]
 
 
-def _scan_file(path: Path, expect: Sequence[str], header: bool, sheet: str | None) -> Table:
+def _scan_file(
+    path: Path, expect: Sequence[str], header: bool, sheet: str | None, encoding: str | None
+) -> Table:
     try:
         with path.open("rb") as file:
             signature = file.read(4)
@@ -174,7 +210,7 @@ def _scan_file(path: Path, expect: Sequence[str], header: bool, sheet: str | Non
             return Table(parquet)
         if signature in _WORKBOOK_SIGNATURES:
             return Table(read_workbook(path, expect, header, sheet), may_have_empty_rows=True)
-        return Table(scan_delimited(path, expect, header), may_have_empty_rows=True)
+        return Table(scan_delimited(path, expect, header, encoding), may_have_empty_rows=True)
     except (OSError, EOFError, UnicodeError, zlib.error, csv.Error, pl.exceptions.PolarsError) as e:
         raise DataError(f"{path} cannot be read: {str(e).splitlines()[0]}") from e
 

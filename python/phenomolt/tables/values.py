@@ -10,9 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phenomolt.findings import DataError
+from phenomolt.tables.blanks import PADDING, clean_text
 
-_BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
-_PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 _EXAMPLES = 3
 
 _COMMA_GROUPS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
@@ -24,20 +23,27 @@ def is_text(column: pl.Series) -> bool:
     return isinstance(column.dtype, pl.String | pl.Categorical)
 
 
-def text_or_null(text: pl.Expr) -> pl.Expr:
-    trimmed = text.str.strip_chars(_PADDING)
-    return pl.when(~trimmed.is_in(_BLANKS)).then(trimmed).name.keep()
+def tidy_text(column: pl.Series) -> pl.Series:
+    """Text in which what looks alike is alike: one kind of space, and one spelling of an accent."""
+    text = column.cast(pl.String)
+    if not text.str.contains(r"[^ -~]|  ").any():
+        return text
+    visible = text.str.normalize("NFC").str.replace_all("[\u00ad\u200b\u2060\ufeff]", "")
+    return visible.str.replace_all(r"\s+", " ")
 
 
-def clean_text(column: pl.Series) -> pl.Series:
-    """A column as trimmed text, with null for blanks and for spellings of "missing"."""
-    return column.to_frame().select(text_or_null(pl.first().cast(pl.String))).to_series()
-
-
-def compose_accents(text: pl.Series) -> pl.Series:
-    """Text in which each accented letter has one spelling. macOS stores the accent apart."""
-    is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
-    return text if is_ascii else text.str.normalize("NFC")
+def to_labels(column: pl.Series) -> pl.Series:
+    """Ids or codes as whole numbers if that loses nothing: "007" and "7" may be different rings."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+        numbers = column.cast(pl.Int64, strict=False)
+        return numbers if numbers.cast(column.dtype).equals(column) else column
+    if not is_text(column):
+        return column
+    text = column.cast(pl.String)
+    if text.str.contains(r"^(0|-?[1-9][0-9]{0,17})(\.0)?$").all():
+        return text.str.strip_suffix(".0").cast(pl.Int64)
+    return tidy_text(text)
 
 
 def factorize(column: pl.Series) -> tuple[NDArray[np.uint32], pl.Series]:
@@ -75,7 +81,7 @@ def to_numbers(column: pl.Series, *, strict: bool = True) -> pl.Series:
 
 
 def to_natural_type(column: pl.Series) -> pl.Series:
-    """Text that is all numbers as Int64 or Float64; other text with its accents composed."""
+    """Text that is all numbers as Int64 or Float64; other text tidied."""
     if not is_text(column):
         return column.fill_nan(None) if column.dtype.is_float() else column
     text = column.cast(pl.String)
@@ -84,7 +90,7 @@ def to_natural_type(column: pl.Series) -> pl.Series:
         positions, values = factorize(column)
         numbers = _parse_numbers(values)
         if numbers.null_count() > values.null_count():
-            return compose_accents(values).gather(positions)
+            return tidy_text(values).gather(positions)
         numbers = numbers.gather(positions)
     whole = numbers.cast(pl.Int64, strict=False)
     return whole if whole.cast(pl.Float64).equals(numbers) else numbers
@@ -126,7 +132,7 @@ def _parse_numbers(text: pl.Series) -> pl.Series:
         return numbers
     tidy = (
         text.str.normalize("NFKC")
-        .str.strip_chars(_PADDING)
+        .str.strip_chars(PADDING)
         .str.replace("−", "-", literal=True)
         .str.replace_all(r"(\d)[ '’](\d{3})\b", "${1}${2}")
     )

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Floats
-from phenomolt.findings import DataError
-from phenomolt.tables import cite_rows, is_text, to_numbers, to_timestamps
+from phenomolt.findings import Citation, DataError
+from phenomolt.tables import holds_dates, to_numbers, to_timestamps
 
 DAY = 86_400e6
 # The range of Python's dates, in days from 1970.
@@ -19,24 +19,21 @@ _UNIT_NAMES = {"day": DAY, "hour": DAY / 24, "minute": 60e6, "second": 1e6}
 
 
 def read_times(column: pl.Series, date_format: str | None) -> pl.Series:
-    """A column of times as dates, timestamps or numbers."""
-    if is_text(column) and date_format is None:
-        numbers = to_numbers(column, strict=False)
-        # 20110615 is a date.
-        compact = column.cast(pl.String).str.contains(r"^(19|20)\d\d[01]\d[0-3]\d$").all()
-        if numbers.count() > column.count() / 2 and not compact:
-            numbers = to_numbers(column)
-            whole = numbers.cast(pl.Int64, strict=False)
-            return whole if whole.cast(pl.Float64).equals(numbers) else numbers
+    """A column of times as dates, timestamps or numbers. `date_format` may be "number"."""
+    if not holds_dates(column, date_format):
+        if column.dtype.is_numeric():
+            return column.fill_nan(None) if column.dtype.is_float() else column
+        numbers = to_numbers(column)
+        whole = numbers.cast(pl.Int64, strict=False)
+        return whole if whole.cast(pl.Float64).equals(numbers) else numbers
     if column.dtype in (pl.Date, pl.Datetime):
         outside = (~column.cast(pl.Date).to_physical().is_between(*_CALENDAR_DAYS)).arg_true()
         if len(outside):
             raise DataError(
                 f"Column {column.name!r} has times outside the years 1 to 9999: "
-                f"{cite_rows(outside + 1)}."
+                f"{Citation.of(outside + 1)}."
             )
-    if column.dtype in (pl.Date, pl.Datetime) or (column.dtype.is_numeric() and not date_format):
-        return column.fill_nan(None) if column.dtype.is_float() else column
+        return column
     return to_timestamps(column, date_format)
 
 
