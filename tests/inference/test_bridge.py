@@ -7,7 +7,7 @@ import pytest
 
 from phenomolt import _core
 from phenomolt.inference import logdensity_fn
-from phenomolt.inference.bridge import log_density_by_handle
+from phenomolt.inference.bridge import TARGET, log_density_by_handle, register_target
 
 COUNTS = np.array([2.0, 3.0])
 
@@ -41,7 +41,7 @@ def test_the_function_keeps_its_density_alive(shapes):
     assert function(jnp.zeros(2)) == -2
 
 
-def test_the_handler_reports_misuse_and_panics_as_errors(shapes):
+def test_the_handler_reports_misuse_and_failures_as_errors(shapes):
     def call(words, position):
         return np.asarray(log_density_by_handle()(words, position))
 
@@ -59,3 +59,17 @@ def test_the_handler_reports_misuse_and_panics_as_errors(shapes):
     broken = _core.Handle(shapes.of(2, lambda x: 1 / 0))
     with pytest.raises(errors, match="the density failed"):
         call(broken.words, jnp.zeros(2))
+    with pytest.raises(ZeroDivisionError):
+        broken.raise_failure()
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_the_handler_refuses_to_write_gradients_over_positions(shapes, is_wide):
+    register_target()
+    handle = _core.Handle(shapes.log_gamma(COUNTS))
+    with jax.enable_x64(is_wide):
+        position = jnp.zeros(2)
+        results = [jax.ShapeDtypeStruct(shape, position.dtype) for shape in [(), (2,)]]
+        call = jax.ffi.ffi_call(TARGET, results, input_output_aliases={1: 1})
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="share memory"):
+            np.asarray(call(handle.words, position)[0])

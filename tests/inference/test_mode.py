@@ -59,7 +59,7 @@ def test_leaves_a_saddle(shapes):
     )
     mode = maximize(density, [0, 3])
     assert np.abs(mode.position) == pytest.approx([1, 0], abs=1e-4)
-    assert mode.estimable.all()
+    assert np.isfinite(mode.standard_errors()).all()
 
 
 IRREGULAR = {
@@ -93,7 +93,7 @@ def test_irregular_directions_are_marked_and_the_rest_stay_usable(shapes, name):
     mode = maximize(shapes.of(3, function), [1, 2, 3])
     assert mode.converged
     assert mode.value == pytest.approx(0, abs=1e-5)
-    assert mode.estimable.tolist() == [*estimable, True]
+    assert np.isfinite(mode.standard_errors()).tolist() == [*estimable, True]
     assert np.isfinite(mode.covariance).all()
     assert (mode.position[2], mode.standard_errors()[2]) == pytest.approx((7, 3), rel=1e-3)
 
@@ -105,19 +105,31 @@ def test_a_combination_across_a_ridge_is_estimable(shapes):
 
 def test_an_endless_slope_gives_finite_numbers(shapes):
     mode = maximize(shapes.of(2, lambda x: (x[0] - x[1] ** 2, [1, -2 * x[1]])), [0, 1])
-    assert not mode.estimable[0]
+    assert not np.isfinite(mode.standard_errors())[0]
     assert np.isfinite([mode.value, *mode.position, *mode.covariance.flat]).all()
 
 
-@pytest.mark.parametrize("hold", [[0], [True, False]])
-@pytest.mark.parametrize("is_warm", [False, True])
-def test_holding_a_coordinate_gives_the_conditional_maximum(shapes, hold, is_warm):
-    density = shapes.normal(np.zeros(2), np.array([[1, 0.6], [0.6, 1]]))
-    near = maximize(density, [1, 1]) if is_warm else None
-    mode = maximize(density, [2, 5], hold=hold, near=near)
-    assert mode.position[0] == 2
-    assert (mode.position[1], mode.value) == pytest.approx((1.2, -2))
-    assert mode.standard_errors() == pytest.approx([0, 0.8])
+def test_a_similar_mode_shortens_the_climb(shapes):
+    covariance = random_covariance(np.random.default_rng(0), 8)
+    errors = np.sqrt(np.diag(covariance))
+    near, density = (
+        maximize(shapes.normal(0 * errors, covariance), errors),
+        shapes.normal(errors, covariance),
+    )
+    visited = []
+
+    def counted(position):
+        visited.append(position)
+        (value,), (gradient,) = density.evaluate(position[None])
+        return value, gradient
+
+    steps = []
+    for lender in (near, None):
+        visited.clear()
+        mode = maximize(shapes.of(8, counted), near.position, near=lender, curvature=False)
+        assert mode.position == pytest.approx(errors, rel=1e-3)
+        steps.append(len(visited))
+    assert steps[0] < steps[1]
 
 
 def test_examines_a_given_point_without_moving_it(shapes):
@@ -128,7 +140,6 @@ def test_examines_a_given_point_without_moving_it(shapes):
 
 def test_nothing_to_move(shapes):
     assert maximize(shapes.of(0, lambda x: (-3, x)), np.empty((1, 0))).value == -3
-    assert maximize(shapes.log_gamma([2]), [0], hold=[0]).value == -1
 
 
 def test_refuses_too_many_parameters(shapes):

@@ -3,7 +3,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from phenomolt.arrays import Flags, Floats
+from phenomolt.arrays import Floats
 
 class Density:
     @property
@@ -14,11 +14,14 @@ class Handle:
     def __new__(cls, density: Density) -> Handle: ...
     @property
     def words(self) -> NDArray[np.uint32]: ...
+    def raise_failure(self) -> None: ...
 
 def climb(
-    density: Density, start: Floats, free: Flags, covariance: Floats | None
+    density: Density, start: Floats, covariance: Floats | None, check_stop: Callable[[], None]
 ) -> tuple[Floats, float, Floats]: ...
-def hessian(density: Density, position: Floats, free: Flags) -> tuple[Floats, Floats]: ...
+def hessian(
+    density: Density, position: Floats, check_stop: Callable[[], None]
+) -> tuple[Floats, Floats]: ...
 def python_density(
     dimension: int, function: Callable[[Floats], tuple[float, Floats]]
 ) -> Density: ...

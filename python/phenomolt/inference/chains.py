@@ -122,7 +122,12 @@ class Chains:
                         rows[(made[:, -2] > 0).reshape(-1, thin).any(axis=1), -2] = 1
 
         is_long = seconds_per_draw * draws * thin * len(starts) > SECONDS_WORTH_SHARING
-        self._for_each_chain(run, is_long)
+        try:
+            self._for_each_chain(run, is_long)
+        except Exception:
+            for handle in self._handles:
+                handle.raise_failure()
+            raise
 
         whitened, gradients = kept[..., :dimension], kept[..., dimension:-4]
         step_sizes, acceptance, fate, steps = np.moveaxis(kept[..., -4:], -1, 0)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from phenomolt import _core
 from phenomolt.arrays import Flags, Floats
 from phenomolt.findings import DataError
+from phenomolt.parallel import check_stop
 
 MAX_DIMENSION = 4096
 MAX_POLISHES = 4
@@ -41,11 +42,6 @@ class Mode:
     flat_directions: Floats
     scales: Floats
 
-    @property
-    def estimable(self) -> Flags:
-        """Whether each coordinate is clear of every flat direction."""
-        return np.isfinite(self.standard_errors())
-
     def standard_errors(self, jacobian: Floats | None = None) -> Floats:
         """Of the coordinates, or of quantities with this (quantity, coordinate) Jacobian.
 
@@ -65,15 +61,14 @@ def maximize(
     density: _core.Density,
     starts: ArrayLike,
     *,
-    hold: ArrayLike | None = None,
     near: Mode | None = None,
     curvature: bool = True,
 ) -> Mode:
     """Climb from each row of `starts`, and examine the highest point reached.
 
-    `hold` (a mask or indices) keeps coordinates at their starting values. `near`, the mode of a
-    similar problem, lends its curvature to shorten the climb. With `curvature=False` the point is
-    not examined: its covariance is zero, and only its position and value mean anything.
+    `near`, the mode of a similar problem, lends its curvature to shorten the climb. With
+    `curvature=False` the point is not examined: its covariance is zero, and only its position and
+    value mean anything.
     """
     dimension = density.dimension
     if dimension > MAX_DIMENSION:
@@ -81,12 +76,12 @@ def maximize(
             f"The model has {dimension:,} parameters, and at most {MAX_DIMENSION:,} can be fitted. "
             "Merge rare levels, or fit parts of the data separately."
         )
-    free = np.ones(dimension, dtype=bool)
-    if hold is not None and np.size(hold):
-        free[np.asarray(hold)] = False
-    guess = None if near is None else _conditional_covariance(near, free)
+    # A covariance that lacks a direction would keep the climb from moving along it.
+    guess = None
+    if near is not None and not len(near.flat_directions) and np.diag(near.covariance).all():
+        guess = near.covariance
     rows = np.atleast_2d(np.asarray(starts, dtype=float))
-    climbs = [_core.climb(density, start, free, guess) for start in rows]
+    climbs = [_core.climb(density, start, guess, check_stop) for start in rows]
     position, value, gradient = max(climbs, key=lambda climb: climb[1])
     if value == -np.inf:
         raise DataError(
@@ -97,42 +92,26 @@ def maximize(
         nothing = np.zeros((dimension, dimension))
         return Mode(position, value, nothing, True, nothing[:0], np.ones(dimension))
 
-    mode = _examine(density, position, value, gradient, free)
+    mode = _examine(density, position, value, gradient)
     for _ in range(MAX_POLISHES):
         start = _higher_neighbour(density, mode)
         if start is None and mode.converged:
             break
-        if start is None:
-            position, value, gradient = _core.climb(density, mode.position, free, mode.covariance)
-        else:
-            position, value, gradient = _core.climb(density, start, free, None)
+        start, guess = (mode.position, mode.covariance) if start is None else (start, None)
+        position, value, gradient = _core.climb(density, start, guess, check_stop)
         if value <= mode.value:
             break
-        mode = _examine(density, position, value, gradient, free)
+        mode = _examine(density, position, value, gradient)
     return mode
 
 
 def examine(density: _core.Density, position: Floats) -> Mode:
     """The curvature at a maximum that was found by other means."""
     (value,), (gradient,) = density.evaluate(np.array([position], dtype=float))
-    return _examine(density, position, value, gradient, np.ones(len(position), dtype=bool))
+    return _examine(density, position, value, gradient)
 
 
-def _conditional_covariance(mode: Mode, free: Flags) -> Floats | None:
-    """The covariance given the held coordinates, unless it would keep a free one from moving."""
-    covariance, variances = mode.covariance, np.diag(mode.covariance)
-    if len(mode.flat_directions) or not variances[free].all():
-        return None
-    held = ~free & (variances > 0)
-    if held.any():
-        shared = covariance[held]
-        covariance = covariance - shared.T @ np.linalg.solve(shared[:, held], shared)
-    return covariance * np.outer(free, free)
-
-
-def _examine(
-    density: _core.Density, position: Floats, value: float, gradient: Floats, free: Flags
-) -> Mode:
+def _examine(density: _core.Density, position: Floats, value: float, gradient: Floats) -> Mode:
     def are_quadratic(steps: Floats) -> Flags:
         """Whether the density falls as it should both ways along steps of one standard error."""
         probes = PROBE * np.concatenate([steps, -steps])
@@ -140,9 +119,9 @@ def _examine(
         ratios = falls.reshape(2, -1) / (PROBE**2 / 2)
         return (ratios.min(axis=0) > 0.1) & (ratios.max(axis=0) < 10)
 
-    hessian, skews = _core.hessian(density, position, free)
+    hessian, skews = _core.hessian(density, position, check_stop)
     information = -(hessian + hessian.T) / 2
-    regular = free & (np.diag(information) > 1e-100)
+    regular = np.diag(information) > 1e-100
     scales = np.ones(len(position))
     scales[regular] = np.diag(information)[regular] ** -0.5
     # Coordinates first: one that has run off to infinity would taint any eigenvector it joined.
@@ -164,7 +143,7 @@ def _examine(
 
     steps = steps[curved]
     converged = bool(np.sum((steps @ gradient) ** 2) / 2 < SETTLED_GAIN)
-    flat_directions = np.concatenate([axes[free & ~regular], directions[~curved]])
+    flat_directions = np.concatenate([axes[~regular], directions[~curved]])
     return Mode(position, value, steps.T @ steps, converged, flat_directions, scales)
 
 

@@ -1,26 +1,58 @@
-//! Any [`Density`] as one Python class.
+//! Any density as one Python class.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use numpy::ndarray::Array2;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2, PyUntypedArrayMethods};
-use phenomolt_numerics::Density;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+use crate::interrupts::Interrupts;
+
+/// A [`phenomolt_numerics::Density`] that may call Python, and so may raise.
+pub trait FallibleDensity: Send + Sync + 'static {
+    type Workspace: Send + 'static;
+
+    fn dimension(&self) -> usize;
+
+    fn workspace(&self) -> Self::Workspace;
+
+    fn log_density(
+        &self,
+        position: &[f64],
+        gradient: &mut [f64],
+        workspace: &mut Self::Workspace,
+    ) -> PyResult<f64>;
+}
+
+impl<D: phenomolt_numerics::Density> FallibleDensity for D {
+    type Workspace = D::Workspace;
+
+    fn dimension(&self) -> usize {
+        D::dimension(self)
+    }
+
+    fn workspace(&self) -> D::Workspace {
+        D::workspace(self)
+    }
+
+    fn log_density(
+        &self,
+        position: &[f64],
+        gradient: &mut [f64],
+        workspace: &mut D::Workspace,
+    ) -> PyResult<f64> {
+        Ok(D::log_density(self, position, gradient, workspace))
+    }
+}
 
 /// A density with its type and its workspaces hidden.
 pub trait SharedDensity: Send + Sync {
     fn dimension(&self) -> usize;
 
-    /// Evaluates the rows of `positions`, which is `values.len()` by `dimension()`.
-    fn evaluate(&self, positions: &[f64], values: &mut [f64], gradients: &mut [f64]);
-
-    fn evaluate_one(&self, position: &[f64], gradient: &mut [f64]) -> f64 {
-        let mut value = [0.0];
-        self.evaluate(position, &mut value, gradient);
-        value[0]
-    }
+    /// Returns the log density and overwrites `gradient`. Whatever is not finite is impossible.
+    fn evaluate(&self, position: &[f64], gradient: &mut [f64]) -> PyResult<f64>;
 }
 
 const SHELVES: usize = 16;
@@ -36,37 +68,32 @@ fn own_shelf() -> usize {
     SHELF.with(|shelf| *shelf)
 }
 
-struct Pooled<D: Density> {
+struct Pooled<D: FallibleDensity> {
     density: D,
     shelves: [Shelf<D::Workspace>; SHELVES],
 }
 
-impl<D: Density> SharedDensity for Pooled<D> {
+impl<D: FallibleDensity> SharedDensity for Pooled<D> {
     fn dimension(&self) -> usize {
         self.density.dimension()
     }
 
-    fn evaluate(&self, positions: &[f64], values: &mut [f64], gradients: &mut [f64]) {
-        let Shelf(shelf) = &self.shelves[own_shelf()];
-        let idle = || shelf.lock().unwrap_or_else(PoisonError::into_inner);
-        let reused = idle().pop();
-        let mut workspace = reused.unwrap_or_else(|| self.density.workspace());
-        let width = self.dimension();
-        for (row, value) in values.iter_mut().enumerate() {
-            let span = row * width..(row + 1) * width;
-            let (position, gradient) = (&positions[span.clone()], &mut gradients[span]);
-            // A diverging trajectory overflows; neither models nor samplers need care for that.
-            let is_finite = |entries: &[f64]| entries.iter().all(|entry| entry.is_finite());
-            *value = f64::NEG_INFINITY;
-            if is_finite(position) {
-                *value = self.density.log_density(position, gradient, &mut workspace);
-            }
-            if !(value.is_finite() && is_finite(gradient)) {
-                *value = f64::NEG_INFINITY;
-                gradient.fill(0.0);
+    fn evaluate(&self, position: &[f64], gradient: &mut [f64]) -> PyResult<f64> {
+        // A diverging trajectory overflows; neither models nor samplers need care for that.
+        let is_finite = |entries: &[f64]| entries.iter().all(|entry| entry.is_finite());
+        if is_finite(position) {
+            let Shelf(shelf) = &self.shelves[own_shelf()];
+            let idle = || shelf.lock().unwrap_or_else(PoisonError::into_inner);
+            let reused = idle().pop();
+            let mut workspace = reused.unwrap_or_else(|| self.density.workspace());
+            let value = (self.density).log_density(position, gradient, &mut workspace)?;
+            idle().push(workspace);
+            if value.is_finite() && is_finite(gradient) {
+                return Ok(value);
             }
         }
-        idle().push(workspace);
+        gradient.fill(0.0);
+        Ok(f64::NEG_INFINITY)
     }
 }
 
@@ -76,7 +103,7 @@ pub struct PyDensity {
 }
 
 impl PyDensity {
-    pub fn new<D: Density>(density: D) -> Self {
+    pub fn new<D: FallibleDensity>(density: D) -> Self {
         let shelves = std::array::from_fn(|_| Shelf(Mutex::default()));
         Self {
             shared: Arc::new(Pooled { density, shelves }),
@@ -106,7 +133,15 @@ impl PyDensity {
         }
         let positions = positions.as_slice()?;
         let (mut values, mut gradients) = (vec![0.0; rows], vec![0.0; rows * width]);
-        py.detach(|| self.shared.evaluate(positions, &mut values, &mut gradients));
+        py.detach(|| {
+            let mut interrupts = Interrupts::new(None);
+            for (row, value) in values.iter_mut().enumerate() {
+                interrupts.check()?;
+                let span = row * width..(row + 1) * width;
+                *value = (self.shared).evaluate(&positions[span.clone()], &mut gradients[span])?;
+            }
+            PyResult::Ok(())
+        })?;
         let gradients = Array2::from_shape_vec((rows, width), gradients)
             .map_err(|error| PyValueError::new_err(error.to_string()))?;
         Ok((values.into_pyarray(py), gradients.into_pyarray(py)))

@@ -1,7 +1,6 @@
 //! Python's view of the inference numerics.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use numpy::ndarray::Array2;
 use numpy::{
@@ -10,11 +9,11 @@ use numpy::{
 };
 use phenomolt_inference::whitening::Whitening;
 use phenomolt_inference::{Objective, Point, ascent, curvature, diagnostics};
-use phenomolt_numerics::Density;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::density::{PyDensity, SharedDensity};
+use crate::density::{FallibleDensity, PyDensity, SharedDensity};
+use crate::interrupts::Interrupts;
 use crate::xla;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -41,10 +40,7 @@ fn row_major(matrix: &PyReadonlyArray2<'_, f64>, width: usize) -> PyResult<Vec<f
     Ok(matrix.as_array().iter().copied().collect())
 }
 
-fn per_coordinate<T: numpy::Element + Copy>(
-    vector: &PyReadonlyArray1<'_, T>,
-    density: &PyDensity,
-) -> PyResult<Vec<T>> {
+fn per_coordinate(vector: &PyReadonlyArray1<'_, f64>, density: &PyDensity) -> PyResult<Vec<f64>> {
     require(
         vector.len() == density.shared.dimension(),
         "the vector must have an entry for each coordinate",
@@ -53,19 +49,11 @@ fn per_coordinate<T: numpy::Element + Copy>(
 }
 
 /// The density as an objective that gives way to Ctrl-C, on the main thread or any other.
-fn interruptible(density: &dyn SharedDensity) -> impl Objective<PyErr> {
-    let mut checked = Instant::now();
+fn interruptible(density: &PyDensity, check_stop: &Py<PyAny>) -> impl Objective<PyErr> {
+    let mut interrupts = Interrupts::new(Some(check_stop));
     move |position: &[f64], gradient: &mut [f64]| {
-        if checked.elapsed() > Duration::from_millis(100) {
-            Python::attach(|py| {
-                py.check_signals()?;
-                let stopping = py.import("phenomolt.stopping")?;
-                let stop = stopping.getattr("STOP")?.call_method0("get")?;
-                stopping.call_method1("check", (stop,)).map(drop)
-            })?;
-            checked = Instant::now();
-        }
-        Ok(density.evaluate_one(position, gradient))
+        interrupts.check()?;
+        density.shared.evaluate(position, gradient)
     }
 }
 
@@ -77,24 +65,15 @@ fn climb<'py>(
     py: Python<'py>,
     density: &PyDensity,
     start: PyReadonlyArray1<'py, f64>,
-    free: PyReadonlyArray1<'py, bool>,
     covariance: Option<PyReadonlyArray2<'py, f64>>,
+    check_stop: Py<PyAny>,
 ) -> PyResult<(Vector<'py>, f64, Vector<'py>)> {
-    let (start, free) = (
-        per_coordinate(&start, density)?,
-        per_coordinate(&free, density)?,
-    );
+    let start = per_coordinate(&start, density)?;
     let covariance = covariance
-        .map(|matrix| row_major(&matrix, free.len()))
+        .map(|matrix| row_major(&matrix, start.len()))
         .transpose()?;
-    let top = py.detach(|| {
-        ascent::climb(
-            &mut interruptible(&*density.shared),
-            start,
-            &free,
-            covariance,
-        )
-    })?;
+    let mut objective = interruptible(density, &check_stop);
+    let top = py.detach(|| ascent::climb(&mut objective, start, covariance))?;
     Ok((
         top.position.into_pyarray(py),
         top.value,
@@ -108,18 +87,16 @@ fn hessian<'py>(
     py: Python<'py>,
     density: &PyDensity,
     position: PyReadonlyArray1<'py, f64>,
-    free: PyReadonlyArray1<'py, bool>,
+    check_stop: Py<PyAny>,
 ) -> PyResult<(Bound<'py, PyArray2<f64>>, Vector<'py>)> {
-    let (position, free) = (
-        per_coordinate(&position, density)?,
-        per_coordinate(&free, density)?,
-    );
+    let position = per_coordinate(&position, density)?;
+    let mut objective = interruptible(density, &check_stop);
     let found = py.detach(|| {
-        let mut objective = interruptible(&*density.shared);
         let point = Point::new(&mut objective, position)?;
-        curvature::measure(&mut objective, &point, &free)
+        curvature::measure(&mut objective, &point)
     })?;
-    let matrix = found.hessian.into_pyarray(py).reshape([free.len(); 2])?;
+    let shape = [found.skews.len(); 2];
+    let matrix = found.hessian.into_pyarray(py).reshape(shape)?;
     Ok((matrix, found.skews.into_pyarray(py)))
 }
 
@@ -163,6 +140,11 @@ impl Handle {
     fn words<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<u32>> {
         PyArray1::from_slice(py, &[self.0.number as u32, (self.0.number >> 32) as u32])
     }
+
+    /// Raises what the density raised under compiled code, if anything. XLA can pass on only text.
+    fn raise_failure(&self) -> PyResult<()> {
+        self.0.take_failure().map_or(Ok(()), Err)
+    }
 }
 
 struct Whitened {
@@ -171,7 +153,7 @@ struct Whitened {
     width: usize,
 }
 
-impl Density for Whitened {
+impl FallibleDensity for Whitened {
     /// The model's own position and gradient.
     type Workspace = [Vec<f64>; 2];
 
@@ -188,12 +170,12 @@ impl Density for Whitened {
         position: &[f64],
         gradient: &mut [f64],
         own: &mut Self::Workspace,
-    ) -> f64 {
+    ) -> PyResult<f64> {
         let [own_position, own_gradient] = own;
         self.whitening.restore_position(position, own_position);
-        let value = self.model.evaluate_one(own_position, own_gradient);
+        let value = self.model.evaluate(own_position, own_gradient)?;
         self.whitening.whiten_gradient(own_gradient, gradient);
-        value
+        Ok(value)
     }
 }
 
@@ -224,7 +206,7 @@ struct PythonFunction {
     dimension: usize,
 }
 
-impl Density for PythonFunction {
+impl FallibleDensity for PythonFunction {
     type Workspace = ();
 
     fn dimension(&self) -> usize {
@@ -233,22 +215,22 @@ impl Density for PythonFunction {
 
     fn workspace(&self) {}
 
-    fn log_density(&self, position: &[f64], gradient: &mut [f64], (): &mut ()) -> f64 {
-        let outcome = Python::attach(|py| {
-            let result = self
-                .function
-                .bind(py)
-                .call1((PyArray1::from_slice(py, position),))?;
+    fn log_density(&self, position: &[f64], gradient: &mut [f64], (): &mut ()) -> PyResult<f64> {
+        Python::attach(|py| {
+            let result = (self.function.bind(py)).call1((PyArray1::from_slice(py, position),))?;
             let (value, slopes): (f64, PyReadonlyArray1<'_, f64>) = result.extract()?;
-            gradient.copy_from_slice(slopes.as_slice()?);
-            PyResult::Ok(value)
-        });
-        outcome.expect("a test's density must return a value and a gradient")
+            require(
+                slopes.len() == gradient.len(),
+                "the gradient must have an entry for each coordinate",
+            )?;
+            slopes.as_array().assign_to(gradient);
+            Ok(value)
+        })
     }
 }
 
-/// A slow density from a function that returns value and gradient, with which tests put shapes of
-/// known answer to the optimiser and the sampler.
+/// A slow density from a Python function that returns a value and a gradient. Whatever the function
+/// raises ends the work that called it.
 #[pyfunction]
 fn python_density(dimension: usize, function: Py<PyAny>) -> PyDensity {
     PyDensity::new(PythonFunction {

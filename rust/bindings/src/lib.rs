@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 mod density;
 mod hsmm;
 mod inference;
+mod interrupts;
 mod molt;
 mod track;
 mod xla;

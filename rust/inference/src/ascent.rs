@@ -14,14 +14,10 @@ const MAX_TRIALS: usize = 50;
 const SUFFICIENT_RISE: f64 = 1e-4;
 const SUFFICIENT_FLATTENING: f64 = 0.9;
 
-/// Climbs from `start`, moving only the `free` coordinates.
-///
-/// `covariance`, if given, guesses the inverse of the negative Hessian and is zero in the rows and
-/// columns of the other coordinates.
+/// Climbs from `start`. `covariance`, if given, guesses the inverse of the negative Hessian.
 pub fn climb<E>(
     objective: &mut impl Objective<E>,
     start: Vec<f64>,
-    free: &[bool],
     mut covariance: Option<Vec<f64>>,
 ) -> Result<Point, E> {
     let mut point = Point::new(objective, start)?;
@@ -34,7 +30,7 @@ pub fn climb<E>(
         let is_guessed = covariance.is_some();
         let inverse = match covariance.take() {
             Some(guess) => guess,
-            None => diagonal_of_squares(&uphill_scales(objective, &point, free)?),
+            None => diagonal_of_squares(&uphill_scales(objective, &point)?),
         };
         let before = point.value;
         let is_level = run(objective, &mut point, inverse)?;
@@ -171,7 +167,7 @@ mod tests {
                 gradient[1] = -200.0 * (y - x * x) / stretch;
                 Ok::<_, Infallible>(-(1.0 - x).powi(2) - 100.0 * (y - x * x).powi(2))
             };
-            let Ok(top) = climb(&mut banana, vec![x, y * stretch], &[true; 2], None);
+            let Ok(top) = climb(&mut banana, vec![x, y * stretch], None);
             prop_assert!((top.position[0] - 1.0).abs() < 1e-3);
             prop_assert!((top.position[1] / stretch - 1.0).abs() < 2e-3);
         }

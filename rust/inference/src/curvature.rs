@@ -5,20 +5,16 @@ use crate::{Objective, Point};
 
 /// Each coordinate's standard deviation given the others, were the density normal.
 ///
-/// It is zero for coordinates that are not `free`, or whose way uphill is blocked by an impossible
-/// region, so that a search slides along the obstacle.
-pub fn uphill_scales<E>(
-    objective: &mut impl Objective<E>,
-    point: &Point,
-    free: &[bool],
-) -> Result<Vec<f64>, E> {
-    let mut scales = vec![0.0; free.len()];
-    for axis in (0..free.len()).filter(|&axis| free[axis]) {
+/// It is zero for coordinates whose way uphill is blocked by an impossible region, so that a search
+/// slides along the obstacle.
+pub fn uphill_scales<E>(objective: &mut impl Objective<E>, point: &Point) -> Result<Vec<f64>, E> {
+    let mut scales = vec![0.0; point.position.len()];
+    for (axis, scale) in scales.iter_mut().enumerate() {
         let step = (1e-6 * point.magnitude(axis)).copysign(point.gradient[axis]);
         let probe = point.shifted(objective, axis, step)?;
         if probe.is_possible() {
             let curvature = (probe.gradient[axis] - point.gradient[axis]) / step;
-            scales[axis] = curvature
+            *scale = curvature
                 .abs()
                 .sqrt()
                 .recip()
@@ -28,7 +24,6 @@ pub fn uphill_scales<E>(
     Ok(scales)
 }
 
-/// Second derivatives along the free coordinates, with zeros along the others.
 pub struct Curvature {
     /// Row-major, and not symmetrised.
     pub hessian: Vec<f64>,
@@ -37,14 +32,10 @@ pub struct Curvature {
     pub skews: Vec<f64>,
 }
 
-pub fn measure<E>(
-    objective: &mut impl Objective<E>,
-    point: &Point,
-    free: &[bool],
-) -> Result<Curvature, E> {
-    let width = free.len();
+pub fn measure<E>(objective: &mut impl Objective<E>, point: &Point) -> Result<Curvature, E> {
+    let width = point.position.len();
     let (mut hessian, mut skews) = (vec![0.0; width * width], vec![0.0; width]);
-    for axis in (0..width).filter(|&axis| free[axis]) {
+    for axis in 0..width {
         let row = &mut hessian[axis * width..][..width];
         let step = 1e-5 * point.magnitude(axis);
         skews[axis] = difference_gradients(objective, point, axis, step, row)?;

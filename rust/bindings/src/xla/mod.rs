@@ -8,14 +8,15 @@ use std::slice;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::density::SharedDensity;
-
 mod abi;
 mod registry;
 
+use registry::Registered;
 pub use registry::Registration;
 
 type Outcome<T> = Result<T, &'static CStr>;
+
+const FAILED: &CStr = c"phenomolt: the density failed; please report this";
 
 /// The handler, as `jax.ffi.register_ffi_target` takes it.
 #[pyfunction]
@@ -43,7 +44,7 @@ unsafe extern "C" fn handle_call(frame: *mut abi::CallFrame) -> *mut c_void {
             return ptr::null_mut();
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| execute(frame)));
-        match outcome.unwrap_or(Err(c"phenomolt: the density failed; please report this")) {
+        match outcome.unwrap_or(Err(FAILED)) {
             Ok(()) => ptr::null_mut(),
             Err(message) => ((*frame.api).create_error)(&mut abi::ErrorArguments {
                 header: header_of::<abi::ErrorArguments>(),
@@ -65,8 +66,8 @@ unsafe fn execute(frame: &abi::CallFrame) -> Outcome<()> {
     if frame.stage != abi::EXECUTE_STAGE {
         return Err(c"phenomolt: the handler was called before execution");
     }
-    // SAFETY: each buffer is read as the type that it declares, and XLA gives results memory of
-    // their own unless a caller asks for aliasing, which ours never does.
+    // SAFETY: each buffer is read as the type that it declares. The handle is copied before any
+    // result is borrowed, and `borrow_apart` lends the others only if they share no memory.
     unsafe {
         let [handle, positions] = pair(&frame.arguments)?;
         let [values, gradients] = pair(&frame.results)?;
@@ -75,39 +76,63 @@ unsafe fn execute(frame: &abi::CallFrame) -> Outcome<()> {
         let &[low, high, ..] = &*contents::<u32>(handle, abi::U32)? else {
             return Err(c"phenomolt: a handle has two words");
         };
-        let registered = registry::find(u64::from(high) << 32 | u64::from(low))
+        let density = registry::find(u64::from(high) << 32 | u64::from(low))
             .ok_or(c"phenomolt: the model behind this log density no longer exists")?;
-        let density = &*registered.0;
         if shape(positions).last() != Some(&(density.dimension() as i64)) {
             return Err(c"phenomolt: the position has the wrong number of coordinates");
         }
+        let buffers = [positions, values, gradients];
         if positions.dtype == abi::F64 {
-            let [positions, values, gradients] =
-                [positions, values, gradients].map(|buffer| contents(buffer, abi::F64));
-            evaluate(density, &*positions?, &mut *values?, &mut *gradients?)
+            let (positions, values, gradients) = borrow_apart(buffers, abi::F64)?;
+            evaluate(&density, positions, values, gradients)
         } else {
-            let [positions, values, gradients] =
-                [positions, values, gradients].map(|buffer| contents(buffer, abi::F32));
-            evaluate_narrow(density, &*positions?, &mut *values?, &mut *gradients?)
+            let (positions, values, gradients) = borrow_apart(buffers, abi::F32)?;
+            evaluate_narrow(&density, positions, values, gradients)
         }
     }
 }
 
+/// One buffer to read and two to write. XLA lets them overlap if a caller asks for aliasing.
+unsafe fn borrow_apart<T>(
+    buffers: [&abi::Buffer; 3],
+    dtype: c_int,
+) -> Outcome<(&[T], &mut [T], &mut [T])> {
+    // SAFETY: the buffers come from XLA, and no reference is made until they are known to be apart.
+    unsafe {
+        let [input, first, second] = buffers.map(|buffer| contents::<T>(buffer, dtype));
+        let (input, first, second) = (input?, first?, second?);
+        if overlap(input, first) || overlap(input, second) || overlap(first, second) {
+            return Err(c"phenomolt: the positions and the results must not share memory");
+        }
+        Ok((&*input, &mut *first, &mut *second))
+    }
+}
+
+fn overlap<T>(left: *const [T], right: *const [T]) -> bool {
+    let end = |span: *const [T]| span.addr() + span.len() * size_of::<T>();
+    left.addr().max(right.addr()) < end(left).min(end(right))
+}
+
 fn evaluate(
-    density: &dyn SharedDensity,
+    density: &Registered,
     positions: &[f64],
     values: &mut [f64],
     gradients: &mut [f64],
 ) -> Outcome<()> {
-    if positions.len() != values.len() * density.dimension() || gradients.len() != positions.len() {
+    let width = density.dimension();
+    if positions.len() != values.len() * width || gradients.len() != positions.len() {
         return Err(c"phenomolt: the results do not match the positions in shape");
     }
-    density.evaluate(positions, values, gradients);
+    for (row, value) in values.iter_mut().enumerate() {
+        let span = row * width..(row + 1) * width;
+        *value =
+            (density.evaluate(&positions[span.clone()], &mut gradients[span])).ok_or(FAILED)?;
+    }
     Ok(())
 }
 
 fn evaluate_narrow(
-    density: &dyn SharedDensity,
+    density: &Registered,
     positions: &[f32],
     values: &mut [f32],
     gradients: &mut [f32],
@@ -153,4 +178,21 @@ unsafe fn contents<T>(buffer: &abi::Buffer, dtype: c_int) -> Outcome<*mut [T]> {
         buffer.data.cast()
     };
     Ok(ptr::slice_from_raw_parts_mut(data, length))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::overlap;
+
+    #[test]
+    fn spans_overlap_exactly_when_they_share_an_entry() {
+        let memory = [0.0_f64; 5];
+        let spans = (0..=5).flat_map(|start| (start..=5).map(move |end| start..end));
+        for left in spans.clone() {
+            for right in spans.clone() {
+                let shares = left.clone().any(|entry| right.contains(&entry));
+                assert_eq!(overlap(&memory[left.clone()], &memory[right]), shares);
+            }
+        }
+    }
 }

@@ -6,14 +6,36 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+
+use pyo3::PyErr;
 
 use crate::density::SharedDensity;
 
 /// A reference count of the registration's own, on a cache line of its own, so that chains with a
 /// registration each share nothing that they write.
 #[repr(align(128))]
-pub struct Registered(pub Arc<dyn SharedDensity>);
+pub struct Registered {
+    density: Arc<dyn SharedDensity>,
+    failure: Mutex<Option<PyErr>>,
+}
+
+impl Registered {
+    pub fn dimension(&self) -> usize {
+        self.density.dimension()
+    }
+
+    /// The log density, or nothing if it raised. The error is kept for the registration's owner.
+    pub fn evaluate(&self, position: &[f64], gradient: &mut [f64]) -> Option<f64> {
+        let value = self.density.evaluate(position, gradient);
+        value.map_err(|error| self.swap_failure(Some(error))).ok()
+    }
+
+    fn swap_failure(&self, error: Option<PyErr>) -> Option<PyErr> {
+        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut failure, error)
+    }
+}
 
 type Entry = Weak<Registered>;
 
@@ -22,20 +44,22 @@ static ENTRIES: RwLock<BTreeMap<u64, Entry>> = RwLock::new(BTreeMap::new());
 /// Keeps a density alive, and callable under its number, until it is dropped.
 pub struct Registration {
     pub number: u64,
-    _density: Arc<Registered>,
+    registered: Arc<Registered>,
 }
 
 impl Registration {
     pub fn new(density: Arc<dyn SharedDensity>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        let density = Arc::new(Registered(density));
+        let failure = Mutex::default();
+        let registered = Arc::new(Registered { density, failure });
         let mut entries = ENTRIES.write().unwrap_or_else(PoisonError::into_inner);
-        entries.insert(number, Arc::downgrade(&density));
-        Self {
-            number,
-            _density: density,
-        }
+        entries.insert(number, Arc::downgrade(&registered));
+        Self { number, registered }
+    }
+
+    pub fn take_failure(&self) -> Option<PyErr> {
+        self.registered.swap_failure(None)
     }
 }
 
