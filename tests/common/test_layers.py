@@ -12,7 +12,7 @@ ROOT = Path(phenomolt.__file__).parent
 LAYERS = [
     {"_core", "arrays", "findings", "progress", "text"},
     {"arguments", "files", "parallel"},
-    {"inference", "storage", "tables"},
+    {"folders", "inference", "storage", "tables"},
     {"assessment", "formulas", "records"},
     {"hsmm", "molt", "telemetry"},
     {"studies"},

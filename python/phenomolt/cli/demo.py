@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _FOLDER = "phenomolt-demo"
+_RECORDS = "simulated-records.csv"
 _TRUTH: dict[str, Any] = {"start": 190.0, "duration": 70.0, "sd": 9.0, "residual_sd": 2.0}
 _EFFECTS = {"start:sex[T.M]": -8.0}
 _MODEL = {"date": "date", "score": "score", "id": "ring", "start": "sex", "season_start": "01-01"}
@@ -21,17 +22,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from phenomolt.cli.fit import present
+    from phenomolt.cli.fit import FILES, present
     from phenomolt.files import write_csv
     from phenomolt.molt.model import fit
 
-    output.prepare_folder(arguments.out)
-    path = write_csv(_records(), arguments.out / "simulated-records.csv")
+    path = arguments.out / _RECORDS
     truth = ", ".join(f"{name} {value:g}" for name, value in (_TRUTH | _EFFECTS).items())
     options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in _MODEL.items())
-    output.print_note(f"Simulated birds that are caught half as often in molt, with {truth}.")
-    output.print_note(f"Running: phenomolt fit {path} {options} --seed 1\n")
-    present(fit(path, **_MODEL, seed=1), arguments.format, arguments.out)
+    with output.open_folder(arguments.out, [_RECORDS, *FILES]) as folder:
+        assert folder is not None
+        records = write_csv(_records(), folder / _RECORDS)
+        output.print_note(f"Simulated birds that are caught half as often in molt, with {truth}.")
+        output.print_note(f"Running: phenomolt fit {path} {options} --seed 1\n")
+        present(fit(records, **_MODEL, seed=1), arguments.format, folder)
 
 
 def _records() -> "pl.DataFrame":

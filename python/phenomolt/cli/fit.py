@@ -3,18 +3,20 @@
 import argparse
 import re
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phenomolt.arguments import require_level
 from phenomolt.cli import output
 from phenomolt.cli.words import number_or_text, pairs, split
 from phenomolt.findings import DataError
+from phenomolt.folders import REPORT, SAVED_FIT, OutputFolder
 
 if TYPE_CHECKING:
     from phenomolt.molt.many_results import MoltFits
     from phenomolt.molt.results import MoltFit
 
+FILES = ("summary.csv", "dropped.csv", SAVED_FIT, REPORT)
+_GROUP_FILES = ("summary.csv", "failures.csv", "warnings.csv", SAVED_FIT, REPORT)
 _OWN_OPTIONS = ("file", "format", "out", "by", "scheduler", "level", "quiet", "masses_table")
 _GROUP_OPTIONS = ("scheduler", "min_records", "min_active", "masses_table")
 _LISTS = ("window", "score_range", "masses", "stages")
@@ -117,7 +119,9 @@ def run(arguments: argparse.Namespace) -> None:
     options = _read_options(arguments)
     require_level(arguments.level, "--level")
     if arguments.by:
-        _fit_groups(options, arguments)
+        inputs = filter(None, [*arguments.file, arguments.masses_table, arguments.scheduler])
+        with output.open_folder(arguments.out, _GROUP_FILES, inputs) as folder:
+            _fit_groups(options, arguments, folder)
         return
     for name in _GROUP_OPTIONS:
         if getattr(arguments, name) is not None:
@@ -125,11 +129,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     from phenomolt.molt.model import fit
 
-    output.prepare_folder(arguments.out)
-    present(fit(arguments.file, **options), arguments.format, arguments.out, arguments.level)
+    with output.open_folder(arguments.out, FILES, arguments.file) as folder:
+        present(fit(arguments.file, **options), arguments.format, folder, arguments.level)
 
 
-def present(fit: "MoltFit", format: str, folder: Path | None, level: float = 0.95) -> None:
+def present(fit: "MoltFit", format: str, folder: OutputFolder | None, level: float = 0.95) -> None:
     """Print a fit, and write its files if there is a folder."""
     summary = fit.summary(level)
     if format != "table":
@@ -140,7 +144,9 @@ def present(fit: "MoltFit", format: str, folder: Path | None, level: float = 0.9
         _write(folder, fit, summary=summary, dropped=fit.dropped)
 
 
-def _fit_groups(options: dict[str, Any], arguments: argparse.Namespace) -> None:
+def _fit_groups(
+    options: dict[str, Any], arguments: argparse.Namespace, folder: OutputFolder | None
+) -> None:
     from phenomolt.molt.many import fit_many
     from phenomolt.parallel import connect
     from phenomolt.records.feathers import read_masses
@@ -149,7 +155,7 @@ def _fit_groups(options: dict[str, Any], arguments: argparse.Namespace) -> None:
     if arguments.masses_table is not None:
         options["masses"] = {"*": options.get("masses")} | read_masses(arguments.masses_table)
     with connect(arguments.scheduler) as client:
-        fits = fit_many(arguments.file, by, executor=client, out=arguments.out, **options)
+        fits = fit_many(arguments.file, by, executor=client, out=folder, **options)
     summary, is_for_people = fits.summary(arguments.level), arguments.format == "table"
     output.print_table(summary, arguments.format, text=fits.text() if is_for_people else None)
     if not is_for_people:
@@ -162,8 +168,8 @@ def _fit_groups(options: dict[str, Any], arguments: argparse.Namespace) -> None:
             "No group could be fitted, since all are too small. Use fewer --by columns, or lower "
             "--min-records and --min-active."
         )
-    if arguments.out is not None:
-        _write(arguments.out, fits, summary=summary, failures=fits.failures, warnings=fits.warnings)
+    if folder is not None:
+        _write(folder, fits, summary=summary, failures=fits.failures, warnings=fits.warnings)
 
 
 def _print_warnings(fits: "MoltFits") -> None:
@@ -180,14 +186,10 @@ def _print_warnings(fits: "MoltFits") -> None:
         output.print_note(examples[code] + (f" (Also in {count - 1:,} more.)" if count > 1 else ""))
 
 
-def _write(folder: Path, fit: "MoltFit | MoltFits", **tables: Any) -> None:
-    from phenomolt.files import write_csv
-    from phenomolt.storage import SUFFIX
-
-    for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
-    fit.save(folder / f"fit{SUFFIX}")
-    output.print_note(f"Wrote {fit.report(folder / 'report.html')}, the tables and the saved fit.")
+def _write(folder: OutputFolder, fit: "MoltFit | MoltFits", **tables: Any) -> None:
+    output.write_tables(folder, **tables)
+    fit.save(folder / SAVED_FIT)
+    fit.report(folder / REPORT)
 
 
 def _read_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from phenomolt.files import csv_text
-from phenomolt.findings import DataError, Finding
+from phenomolt.files import PathLike, csv_text, write_csv
+from phenomolt.findings import Finding
+from phenomolt.folders import OutputFolder, output_folder
 
 if TYPE_CHECKING:
     import polars as pl
@@ -25,14 +27,22 @@ def add_output_options(parser: argparse.ArgumentParser, *, out: str) -> None:
     group.add_argument("--out", type=Path, metavar="DIR", help=f"write {out} to this folder")
 
 
-def prepare_folder(folder: Path | None) -> None:
-    """Create the output folder. Call it before fitting, so that a bad path fails at once."""
-    if folder is None:
+@contextmanager
+def open_folder(
+    path: Path | None, names: Sequence[str], inputs: Iterable[PathLike] = ()
+) -> Iterator[OutputFolder | None]:
+    """The `output_folder` of `--out`, if it was given. Open it before any work."""
+    if path is None:
+        yield None
         return
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DataError(f"Cannot use {folder} as a folder: {error.strerror}.") from error
+    with output_folder(path, names, inputs=inputs) as folder:
+        yield folder
+    print_note(f"Wrote {', '.join(names)} in {path}.")
+
+
+def write_tables(folder: OutputFolder, **tables: "pl.DataFrame") -> None:
+    for name, table in tables.items():
+        write_csv(table, folder / f"{name}.csv")
 
 
 def print_table(table: "pl.DataFrame", format: str, *, text: str | None = None) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from phenomolt.cli import output
 from phenomolt.cli.words import number_or_text, pairs
 from phenomolt.findings import DataError
+from phenomolt.folders import REPORT, SAVED_FIT, OutputFolder
 
 if TYPE_CHECKING:
     from phenomolt.hsmm import Fit, Fits
@@ -19,6 +20,7 @@ _TRACK_CHANNELS = {
     ("dx_km", "dy_km"): "normal",
 }
 _TRACK_TABLE = "table.csv"
+_TABLES = ("summary.csv", "seasons.csv", "decoded.csv", "majority.csv", "behavior.csv")
 _PAPER_STATES = "3-8"
 _PAPER_CHOICE = 5
 _MOST_WARNINGS = 10
@@ -135,14 +137,18 @@ def run(arguments: argparse.Namespace) -> None:
         name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None
     }
     options |= {name: _numbers(getattr(arguments, name), name) for name in ("fixed", "min_sd")}
-    source, columns = _open(source, arguments)
-    output.prepare_folder(arguments.out)
-    options |= columns | {"transitions": arguments.transitions}
-    if len(states) == 1 and not arguments.each:
-        _finish_shared(hsmm.fit(source, states=states[0], **options), arguments)
-    else:
-        each = hsmm.fit_each(source, states=states, **options)
-        _finish_each(each, shown if shown in each.states else each.best_states, arguments)
+    is_shared = len(states) == 1 and not arguments.each
+    files = [*_TABLES, *([] if is_shared else ["totals.csv"]), SAVED_FIT, REPORT]
+    with output.open_folder(arguments.out, files, [source]) as folder:
+        source, columns = _open(source, arguments)
+        options |= columns | {"transitions": arguments.transitions}
+        if is_shared:
+            summary, text = _finish_shared(hsmm.fit(source, states=states[0], **options), folder)
+        else:
+            each = hsmm.fit_each(source, states=states, **options)
+            shown = shown if shown in each.states else each.best_states
+            summary, text = _finish_each(each, shown, arguments, folder)
+    output.print_table(summary, arguments.format, text=text)
 
 
 def _states(text: str) -> list[int]:
@@ -196,18 +202,14 @@ def _open(source: Any, arguments: argparse.Namespace) -> tuple[Any, dict[str, An
     return source, {"channels": channels, **roles}
 
 
-def _write(folder: Path, fit: "Fit | Fits", **tables: Any) -> None:
-    from phenomolt.files import write_csv
-    from phenomolt.storage import SUFFIX
-
-    fit.save(folder / f"fit{SUFFIX}")
-    for name, table in {"summary": fit.summary(), **tables}.items():
-        write_csv(table, folder / f"{name}.csv")
+def _write(folder: OutputFolder, fit: "Fit | Fits", **tables: Any) -> None:
+    fit.save(folder / SAVED_FIT)
+    output.write_tables(folder, summary=fit.summary(), **tables)
 
 
-def _finish_shared(fit: "Fit", arguments: argparse.Namespace) -> None:
+def _finish_shared(fit: "Fit", folder: OutputFolder | None) -> tuple[Any, str]:
     output.print_findings(fit.warnings)
-    if folder := arguments.out:
+    if folder:
         _write(
             folder,
             fit,
@@ -216,16 +218,13 @@ def _finish_shared(fit: "Fit", arguments: argparse.Namespace) -> None:
             majority=fit.majority(),
             behavior=fit.behavior(),
         )
-        output.print_note(
-            f"Wrote {fit.report(folder / 'report.html')}, the tables and the saved fit."
-        )
-    if arguments.format == "table":
-        print(fit.text())
-    else:
-        output.print_table(fit.summary(), arguments.format)
+        fit.report(folder / REPORT)
+    return fit.summary(), fit.text()
 
 
-def _finish_each(each: "Fits", states: int, arguments: argparse.Namespace) -> None:
+def _finish_each(
+    each: "Fits", states: int, arguments: argparse.Namespace, folder: OutputFolder | None
+) -> tuple[Any, str]:
     from phenomolt.hsmm.decoding.outputs import season_starts
     from phenomolt.text import table_text
 
@@ -235,7 +234,7 @@ def _finish_each(each: "Fits", states: int, arguments: argparse.Namespace) -> No
         output.print_note(
             f"There are {len(warnings) - _MOST_WARNINGS} more; the summary has their codes."
         )
-    if folder := arguments.out:
+    if folder:
         _write(
             folder,
             each,
@@ -245,10 +244,9 @@ def _finish_each(each: "Fits", states: int, arguments: argparse.Namespace) -> No
             majority=each.majority(states),
             behavior=each.behavior(states),
         )
-        report = each.report(folder / "report.html", states=states)
-        output.print_note(f"Wrote {report}, the tables and the saved fit.")
+        each.report(folder / REPORT, states=states)
     text = each.text()
     if arguments.format == "table" and arguments.transitions == "sequential":
         starts = table_text(season_starts(each.seasons(states)))
         text += f"\n\nStarts of seasons with {states} states, and 95% intervals:\n{starts}"
-    output.print_table(each.summary(), arguments.format, text=text)
+    return each.summary(), text

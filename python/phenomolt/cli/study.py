@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from phenomolt.cli import output
-from phenomolt.files import write_csv
 from phenomolt.findings import DataError
+from phenomolt.folders import output_folder
 
 # Naming them here spares `--help` the import of the models.
 _STUDIES = {
@@ -70,7 +70,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     options = dict(vars(arguments))
     name, format, out = options.pop("name"), options.pop("format"), options.pop("out", None)
-    output.prepare_folder(out)
     with connect(options.pop("scheduler", None)) as client:
         options["executor"] = client
         if name == "plan":
@@ -83,11 +82,14 @@ def _run_studies(wanted: str, options: dict[str, Any], format: str, out: Any) ->
     import polars as pl
 
     from phenomolt import studies
-    from phenomolt.studies.results import choose_models
+    from phenomolt.studies.results import choose_models, file_names
 
     names = studies.NAMES if wanted == "all" else [wanted]
     for name in names:
         choose_models(name, options.get("models", "all"))
+        if out:
+            with output_folder(out, file_names(name), wait=True):
+                pass  # Every study's files are checked before the first is run.
     summaries = []
     for name in names:
         started = time.monotonic()
@@ -119,9 +121,10 @@ def _plan(options: dict[str, Any], format: str, out: Any) -> None:
     model = {"type": options.pop("type")} if "type" in options else {}
     if options.pop("equal_capture", False):
         model["capture"] = "equal"
-    table = plan(**options, model=model)
-    if out:
-        write_csv(table, out / "plan.csv")
+    with output.open_folder(out, ["plan.csv"]) as folder:
+        table = plan(**options, model=model)
+        if folder:
+            output.write_tables(folder, plan=table)
     output.print_table(table, format)
     output.print_note(
         "margin is the median half-width of a 95% interval, in days. "

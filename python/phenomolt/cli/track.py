@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phenomolt.cli import output
-from phenomolt.files import write_csv
 from phenomolt.findings import DataError
+from phenomolt.folders import REPORT
 
 if TYPE_CHECKING:
     from phenomolt.telemetry import TagTable
@@ -78,16 +78,18 @@ def run(arguments: argparse.Namespace) -> None:
         options["columns"] = dict(map(_column_pair, options["columns"]))
     if options.get("max_gap", "").lower() == "none":
         options["max_gap"] = None
-    output.prepare_folder(out)
-    table = prepare(**options)
-    output.print_findings(table.warnings)
+    names = ["table.csv", "animals.csv", "dropped_fixes.csv", *([] if no_report else [REPORT])]
+    inputs = [file for role in _TABLES for file in options.get(role, ())]
+    with output.open_folder(out, names, inputs) as folder:
+        table = prepare(**options)
+        output.print_findings(table.warnings)
+        if folder:
+            tables = {"table": table, "animals": table.animals, "dropped_fixes": table.dropped}
+            output.write_tables(folder, **tables)
+            if not no_report:
+                table.report(folder / REPORT)
     if out:
-        write_csv(table, out / "table.csv")
-        write_csv(table.animals, out / "animals.csv")
-        write_csv(table.dropped, out / "dropped_fixes.csv")
-        if not no_report:
-            table.report(out / "report.html")
-        output.print_note(f"Wrote {out}. Next: phenomolt seasons {out / 'table.csv'}")
+        output.print_note(f"Next: phenomolt seasons {out / 'table.csv'}")
     elif format == "table":
         output.print_note("Add --out DIR or --format csv to get the table itself.")
     if format != "table":

@@ -1,7 +1,7 @@
 """One model, fitted to each group of a table."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from phenomolt._core import __version__
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.files import PathLike
 from phenomolt.findings import DataError
+from phenomolt.folders import OutputFolder, output_folder
 from phenomolt.molt.many_results import MoltFits
 from phenomolt.molt.many_store import Folder, GroupFit
 from phenomolt.molt.model import FIT_ARGUMENTS, MoltModel, require_known
@@ -48,7 +49,7 @@ def fit_many(
     by: str | Sequence[str],
     *,
     executor: Any = None,
-    out: PathLike | None = None,
+    out: PathLike | OutputFolder | None = None,
     min_records: int = 10,
     min_active: int = 3,
     seed: int | None = None,
@@ -81,8 +82,22 @@ def fit_many(
         require_whole("min_records", min_records, 0),
         require_whole("min_active", min_active, 0),
     )
-    folder = None if out is None else Folder(out, names)
+    with nullcontext() if out is None else output_folder(out) as opened:
+        folder = Folder(opened, names) if opened else None
+        return _fit_groups(source, names, plan, arguments, folder, executor, threads, progress)
 
+
+def _fit_groups(
+    source: Source,
+    names: list[str],
+    plan: _Plan,
+    arguments: dict[str, Any],
+    folder: Folder | None,
+    executor: Any,
+    threads: int | None,
+    progress: bool,
+) -> MoltFits:
+    settings = plan.settings
     masses = arguments["masses"] if isinstance(arguments.get("masses"), Mapping) else None
     options = RecordOptions(**(arguments | {"masses": "equal"} if masses else arguments))
     loaded = load(source, options, settings.columns, names)
@@ -117,8 +132,7 @@ def fit_many(
     if not fits:
         _raise_unless_all_small(failures, groups)
     elif folder is not None:
-        for key in failures:
-            folder.discard(key)
+        folder.keep(fits)
 
     sizes = {group.key: len(group.positions) for group in grouping.groups}
     return MoltFits(
@@ -168,7 +182,7 @@ def _reusable(
 ) -> dict[Key, GroupFit]:
     fits = {}
     for group in groups:
-        if folder.path(group.key).exists():
+        if any(path.exists() for path in folder.paths(group.key)):
             part = group.take(loaded)
             if fit := folder.read(group.key, fingerprint(part, asdict(plan)), part.rows):
                 fits[group.key] = fit

@@ -1,7 +1,8 @@
 """One group's fit as plain data, and the folder that lets a run resume."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from phenomolt import storage
-from phenomolt.files import PathLike, file_name
+from phenomolt.files import file_name
 from phenomolt.findings import DataError, Finding
+from phenomolt.folders import OutputFolder
 from phenomolt.molt.results import MoltFit
 from phenomolt.molt.saving import pack
 from phenomolt.records import Calendar
@@ -67,43 +69,43 @@ class GroupFit:
 class Folder:
     """A file for each group, which `phenomolt.load` opens like any other saved fit."""
 
-    def __init__(self, out: PathLike, by: Sequence[str]) -> None:
-        self._folder = Path(out).expanduser() / "groups"
-        self._by = by
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise DataError(f"Cannot use {out} as a folder: {error.strerror}.") from error
+    def __init__(self, out: OutputFolder, by: Sequence[str]) -> None:
+        self._out, self._by = out, by
 
-    def path(self, key: Key) -> Path:
+    def paths(self, key: Key) -> list[Path]:
         text = key[0] if len(key) == 1 else list(map(str, key))
-        return self._folder / f"{file_name(text)}{storage.SUFFIX}"
+        return self._out.group_files(f"{file_name(text)}{storage.SUFFIX}")
 
     def write(self, key: Key, fit: GroupFit, fingerprint: str, rows: pl.Series) -> None:
         saved = fit.saved
         labels = dict(zip(self._by, map(str, key), strict=True))
         settings = saved.settings | {"key": labels, "fingerprint": fingerprint}
         tables = saved.tables | {"group_rows": rows.to_frame("number")}
-        storage.save(replace(saved, settings=settings, tables=tables), self.path(key))
+        storage.save(replace(saved, settings=settings, tables=tables), self.paths(key)[0])
 
     def read(self, key: Key, fingerprint: str, rows: pl.Series) -> GroupFit | None:
         """The group's saved fit, unless it is damaged or was made from something else."""
-        try:
-            saved = storage.read(self.path(key))
-        except DataError:
-            return None
-        if saved.settings.get("fingerprint") != fingerprint or "group_rows" not in saved.tables:
+        found = list(filter(Path.exists, self.paths(key)))
+        for path in found:
+            with suppress(DataError):
+                saved = storage.read(path)
+                if (
+                    saved.settings.get("fingerprint") == fingerprint
+                    and "group_rows" in saved.tables
+                ):
+                    break
+        else:
             return None
         old_rows = saved.tables.pop("group_rows").to_series()
-        if old_rows.equals(rows):
+        if old_rows.equals(rows) and path == found[0]:
             return GroupFit(saved)
         fit = GroupFit(_renumber(saved, old_rows.to_numpy(), rows.to_numpy()))
         self.write(key, fit, fingerprint, rows)
         return fit
 
-    def discard(self, key: Key) -> None:
-        """Remove a fit that the present records or settings no longer support."""
-        self.path(key).unlink(missing_ok=True)
+    def keep(self, keys: Iterable[Key]) -> None:
+        """Let go of every other fit, which the present records or settings no longer support."""
+        self._out.keep_groups(self.paths(key)[0].name for key in keys)
 
 
 def _renumber(saved: storage.Saved, old: np.ndarray, new: np.ndarray) -> storage.Saved:

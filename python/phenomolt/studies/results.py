@@ -10,6 +10,7 @@ import polars as pl
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.files import PathLike, replacing, write_csv
 from phenomolt.findings import DataError
+from phenomolt.folders import output_folder
 from phenomolt.parallel import seed_for
 from phenomolt.studies.paper import DESIGNS, MODELS, Design
 from phenomolt.studies.trials import COUNTS, COVERED, DRAWS, ERROR, Model, run_trials
@@ -86,13 +87,16 @@ class Study:
         """Write the summary, every estimate, the figure and a report, named after the study."""
         from phenomolt.report.studies import study_page
 
-        stem = Path(folder) / self.name
-        write_csv(self.estimates, f"{stem}-estimates.csv")
-        write_csv(self.summary(), f"{stem}.csv")
+        names = summary, estimates, image, page = file_names(self.name)
         figure = self.plot()
-        with replacing(f"{stem}.png") as file:
-            figure.savefig(file, format="png", dpi=110)
-        return study_page(self, figure).write(f"{stem}.html")
+        # Studies that run side by side may share a folder, so each waits for its turn.
+        with output_folder(folder, names, wait=True) as out:
+            write_csv(self.summary(), out / summary)
+            write_csv(self.estimates, out / estimates)
+            with replacing(out / image) as file:
+                figure.savefig(file, format="png", dpi=110)
+            study_page(self, figure).write(out / page)
+        return Path(folder) / page
 
     def __repr__(self) -> str:
         models = [f"{model.name}: {model.description}" for model in self.models]
@@ -134,6 +138,10 @@ def run(
     chosen = choose_models(name, models)
     running = {"executor": executor, "threads": threads, "progress": progress}
     return Study(name, run_trials(trials, chosen, method=method, draws=draws, **running))
+
+
+def file_names(study: str) -> list[str]:
+    return [f"{study}{ending}" for ending in (".csv", "-estimates.csv", ".png", ".html")]
 
 
 def choose_models(study: str, wanted: str | Sequence[str]) -> list[Model]:
