@@ -14,6 +14,7 @@ LAYERS = [
     {"arguments", "files", "parallel"},
     {"folders", "inference", "storage", "tables"},
     {"assessment", "formulas", "records"},
+    {"modeling"},
     {"hsmm", "molt", "telemetry"},
     {"studies"},
     {"report"},

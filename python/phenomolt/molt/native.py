@@ -91,6 +91,8 @@ class Scalar(NamedTuple):
     parameter: int
     support: Call
     prior: Call
+    link: str = "identity"
+    walls: None = None
 
 
 class Effect(NamedTuple):
@@ -106,5 +108,6 @@ class Layout(NamedTuple):
     polar: list[int] | None
     cuts: list[int]
     groups: list[tuple[list[Effect], list[int]]]
-    links: list[tuple[int | None, int | None, float]]
+    simplices: list[None]
+    differences: list[tuple[int | None, int | None, float]]
     bayesian: bool

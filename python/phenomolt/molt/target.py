@@ -41,7 +41,7 @@ class Target:
 
     @cached_property
     def density(self) -> _core.Density:
-        return self.layout.density(self.likelihood.core)
+        return self.likelihood.core.posterior(self.layout)
 
     def values(self, positions: Floats) -> Floats:
         """The parameters at positions along the last axis."""
@@ -59,13 +59,11 @@ class Target:
     def coordinate_names(self) -> list[str]:
         """The parameter that each coordinate mostly moves."""
         parameters = self.likelihood.parameters
-        positions = self.layout.leading_parameters
-        for group in parameters.groups if self.information is not None else []:
-            positions += [*group.correlations, *range(group.firsts[0], group.levels(-1).stop)]
+        positions = self.layout.parameters_by_coordinate
         return [parameters.names[position] for position in positions]
 
     @cached_property
-    def layout(self) -> _core.MoltLayout:
+    def layout(self) -> _core.Layout:
         parameters = self.likelihood.parameters
         index, variant = parameters.index, parameters.variant
         held = parameters.overlay(np.zeros(len(index)), self.fixed, "fixed")
@@ -93,14 +91,15 @@ class Target:
 
         pair = [index["sd"], index["residual_sd"]] if variant.recaptures == "joint" else []
         is_arc = self.bayesian and all(scalars[one].support[0] == "above" for one in pair)
-        return _core.MoltLayout(
-            native.Layout(
+        return _core.Layout(
+            native.Layout(  # type: ignore[arg-type]
                 parameter_count=len(index),
                 scalars=[scalars[position] for position in sorted(scalars)],
                 polar=pair if pair and is_arc else None,
                 cuts=parameters.cuts,
                 groups=groups,
-                links=self._curve_links(),
+                simplices=[],
+                differences=self._curve_links(),
                 bayesian=self.bayesian,
             )
         )
@@ -145,7 +144,7 @@ class Target:
         elif index[name] in self._level_offsets:
             support = ("offsetting", [index["duration"], _SOFTNESS])
         else:
-            support = ("real", [])
+            support = ("real", [0, 1])
         return native.Scalar(index[name], support, (prior.family, list(prior.arguments)))
 
     @cached_property

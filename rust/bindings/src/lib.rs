@@ -2,10 +2,12 @@
 
 use pyo3::prelude::*;
 
+mod arrays;
 mod density;
 mod hsmm;
 mod inference;
 mod interrupts;
+mod model;
 mod molt;
 mod track;
 mod xla;
@@ -15,6 +17,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<density::PyDensity>()?;
     inference::register(module)?;
+    model::register(module)?;
     molt::register(module)?;
     hsmm::register(module)?;
     track::register(module)

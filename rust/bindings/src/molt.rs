@@ -4,45 +4,15 @@ mod arguments;
 
 use std::sync::Arc;
 
-use numpy::{IntoPyArray, PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray2};
-use phenomolt_molt::posterior::{Layout, Posterior};
-use phenomolt_molt::{Likelihood, ModelError, log_progress_between};
-use phenomolt_numerics::tape::Tape;
-use pyo3::exceptions::PyValueError;
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
+use phenomolt_model::ModelError;
+use phenomolt_molt::{Likelihood, log_progress_between};
 use pyo3::prelude::*;
 
+use crate::arrays::{Array, Vector, map_rows};
 use crate::density::PyDensity;
-use arguments::{LayoutArgument, ModelArgument, RecordsArgument, SpreadArgument};
-
-type Vector<'py> = Bound<'py, PyArray1<f64>>;
-type Array<'py> = Bound<'py, PyArrayDyn<f64>>;
-
-fn refuse(error: ModelError) -> PyErr {
-    PyValueError::new_err(error.to_string())
-}
-
-/// Maps each row of `width` numbers to an array of the given shape, without the interpreter.
-fn map_rows<'py>(
-    rows: PyReadonlyArray2<'py, f64>,
-    width: usize,
-    shape: &[usize],
-    mut apply: impl FnMut(&[f64], &mut [f64]) + Send,
-) -> PyResult<Array<'py>> {
-    let (py, view) = (rows.py(), rows.as_array());
-    if view.ncols() != width {
-        return Err(PyValueError::new_err(format!("expected {width} columns")));
-    }
-    let (height, size) = (view.nrows(), shape.iter().product::<usize>());
-    let mut results = vec![0.0; height * size];
-    py.detach(|| {
-        for (row, result) in view.rows().into_iter().zip(results.chunks_mut(size.max(1))) {
-            apply(&row.to_vec(), result);
-        }
-    });
-    results
-        .into_pyarray(py)
-        .reshape([&[height], shape].concat())
-}
+use crate::model::{PyLayout, refuse};
+use arguments::{ModelArgument, RecordsArgument, SpreadArgument};
 
 #[pyclass(module = "phenomolt._core", frozen)]
 struct MoltLikelihood(Arc<Likelihood>);
@@ -54,6 +24,10 @@ impl MoltLikelihood {
         let (model, records) = (model.into(), records.borrow()?);
         let likelihood = py.detach(|| Likelihood::new(model, &records));
         Ok(Self(Arc::new(likelihood.map_err(refuse)?)))
+    }
+
+    fn posterior(&self, layout: &PyLayout) -> PyResult<PyDensity> {
+        layout.posterior(self.0.clone())
     }
 
     /// For each row of parameters, the log-likelihood and then its gradient.
@@ -98,44 +72,6 @@ impl MoltLikelihood {
     }
 }
 
-#[pyclass(module = "phenomolt._core", frozen)]
-struct MoltLayout(Arc<Layout>);
-
-#[pymethods]
-impl MoltLayout {
-    #[new]
-    fn new(layout: LayoutArgument) -> PyResult<Self> {
-        let layout = Layout::try_from(layout).map_err(refuse)?;
-        layout.validate().map_err(refuse)?;
-        Ok(Self(Arc::new(layout)))
-    }
-
-    #[getter]
-    fn leading_parameters(&self) -> Vec<usize> {
-        self.0.leading_parameters().collect()
-    }
-
-    fn constrain<'py>(&self, positions: PyReadonlyArray2<'py, f64>) -> PyResult<Array<'py>> {
-        let (layout, mut tape) = (&self.0, Tape::default());
-        let shape = [layout.parameter_count];
-        map_rows(positions, layout.dimension(), &shape, move |row, result| {
-            result.copy_from_slice(&layout.constrain(row, &mut tape));
-        })
-    }
-
-    fn unconstrain<'py>(&self, parameters: PyReadonlyArray2<'py, f64>) -> PyResult<Array<'py>> {
-        let shape = [self.0.dimension()];
-        map_rows(parameters, self.0.parameter_count, &shape, |row, result| {
-            result.copy_from_slice(&self.0.unconstrain(row));
-        })
-    }
-
-    fn density(&self, likelihood: &MoltLikelihood) -> PyResult<PyDensity> {
-        let posterior = Posterior::new(likelihood.0.clone(), self.0.clone());
-        Ok(PyDensity::new(posterior.map_err(refuse)?))
-    }
-}
-
 #[pyfunction]
 fn molt_log_progress_between<'py>(
     py: Python<'py>,
@@ -160,7 +96,6 @@ fn molt_distinct_units<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<MoltLikelihood>()?;
-    module.add_class::<MoltLayout>()?;
     module.add_function(wrap_pyfunction!(molt_log_progress_between, module)?)?;
     module.add_function(wrap_pyfunction!(molt_distinct_units, module)?)
 }

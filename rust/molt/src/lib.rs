@@ -11,13 +11,11 @@ mod likelihood;
 mod model;
 mod owners;
 mod population;
-pub mod posterior;
 mod records;
 mod scores;
 mod singles;
 
 pub use batch::{Spread, log_progress_between};
 pub use likelihood::{Likelihood, Workspace};
-pub use model::{Capture, Model, ModelError, Recaptures, Variation, Weight};
-pub use population::Predictor;
+pub use model::{Capture, Model, Recaptures, Variation, Weight};
 pub use records::{Records, SEEN_ONCE, class};

@@ -1,11 +1,12 @@
 //! The log-likelihood of a set of records.
 
-use phenomolt_numerics::vector;
+use phenomolt_model::ModelError;
+use phenomolt_numerics::{Density, vector};
 
 use crate::animals::{self, Animals};
 use crate::batch::{Batch, Spread, log_means};
 use crate::event::{Event, Shape};
-use crate::model::{Model, ModelError};
+use crate::model::Model;
 use crate::population::Population;
 use crate::records::{Owner, Records};
 use crate::scores::{WeightCount, count_weights};
@@ -58,6 +59,22 @@ impl Tally<'_> {
                 self.pointwise[owner.unit as usize] += value;
             }
         }
+    }
+}
+
+impl Density for Likelihood {
+    type Workspace = Workspace;
+
+    fn dimension(&self) -> usize {
+        self.parameter_count()
+    }
+
+    fn workspace(&self) -> Workspace {
+        self.workspace()
+    }
+
+    fn log_density(&self, parameters: &[f64], gradient: &mut [f64], work: &mut Workspace) -> f64 {
+        self.evaluate(parameters, gradient, work)
     }
 }
 

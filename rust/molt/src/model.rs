@@ -1,14 +1,6 @@
 //! The options of the likelihood. Each `usize` here is a position in the parameter vector.
 
-use crate::population::Predictor;
-
-#[derive(Debug, thiserror::Error)]
-#[error("inconsistent molt model: {0}")]
-pub struct ModelError(pub &'static str);
-
-pub(crate) fn require(holds: bool, otherwise: &'static str) -> Result<(), ModelError> {
-    holds.then_some(()).ok_or(ModelError(otherwise))
-}
+use phenomolt_model::{ModelError, Predictor, require};
 
 /// How readily animals at some stage of progress are caught.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

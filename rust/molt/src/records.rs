@@ -5,7 +5,8 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use crate::event::Event;
-use crate::model::{Model, ModelError, require};
+use crate::model::Model;
+use phenomolt_model::{ModelError, require};
 
 /// The values of [`Records::class`].
 pub mod class {

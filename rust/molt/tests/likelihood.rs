@@ -1,8 +1,10 @@
 //! The fast likelihood against a slow, obvious twin, and its gradient against finite differences.
 
+use phenomolt_model::Predictor;
+use phenomolt_model::Predictor;
 use phenomolt_molt::Weight::{Estimated, One, Zero};
 use phenomolt_molt::{
-    Capture, Likelihood, Model, Predictor, Recaptures, Records, SEEN_ONCE, Variation, Weight, class,
+    Capture, Likelihood, Model, Recaptures, Records, SEEN_ONCE, Variation, Weight, class,
 };
 use phenomolt_numerics::special::{LN_SQRT_2PI, log_normal_interval};
 use proptest::collection::vec;

@@ -184,7 +184,7 @@ def _bootstrap(
     peak = refound_peak(fit)
     likelihood, layout = peak.target.likelihood, peak.target.layout
     positions = bootstrap(
-        lambda counts: layout.density(likelihood.reweighted(counts)),
+        lambda counts: likelihood.reweighted(counts).posterior(layout),
         likelihood.units.counts.astype(float),
         peak.mode,
         replicates,

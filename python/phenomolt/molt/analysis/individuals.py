@@ -111,7 +111,7 @@ def _refit_without(fit: "MoltFit", units: Integers, names: list[str]) -> Floats:
 
     def refit(unit: int) -> Floats:
         counts = likelihood.units.counts - (np.arange(len(likelihood.units.counts)) == unit)
-        density = peak.target.layout.density(likelihood.reweighted(counts))
+        density = likelihood.reweighted(counts).posterior(peak.target.layout)
         return maximize(density, peak.mode.position, near=peak.mode, curvature=False).position
 
     values = peak.target.values(np.array(map_threads(refit, units.tolist(), bounded_threads())))

@@ -1,34 +1,6 @@
-//! The support and prior of one parameter.
+//! The values that one parameter can take, and the coordinate that covers them.
 
 use phenomolt_numerics::tape::Var;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Prior {
-    Flat,
-    Normal { mean: f64, sd: f64 },
-    LogNormal { mean: f64, sd: f64 },
-    StudentT { freedom: f64, mean: f64, scale: f64 },
-}
-
-impl Prior {
-    /// Up to a constant; `None` stands for zero.
-    pub(super) fn log_density(self, x: Var<'_>) -> Option<Var<'_>> {
-        let bell = |x, mean: f64, sd: f64| Var::square((x - mean) / sd);
-        match self {
-            Self::Flat => None,
-            Self::Normal { mean, sd } => Some(bell(x, mean, sd) * -0.5),
-            Self::LogNormal { mean, sd } => {
-                let log = x.ln();
-                Some(bell(log, mean, sd) * -0.5 - log)
-            }
-            Self::StudentT {
-                freedom,
-                mean,
-                scale,
-            } => Some((bell(x, mean, scale) / freedom + 1.0).ln() * (-0.5 * (freedom + 1.0))),
-        }
-    }
-}
 
 /// Keeps a maximum on the boundary clear of the values that the likelihood refuses.
 const LEAST_SUM: f64 = 1e-3;
@@ -39,8 +11,13 @@ const SPREAD_RATE: f64 = 0.3;
 #[derive(Clone, Copy, Debug)]
 pub enum Support {
     Fixed(f64),
-    Real,
+    /// Any number: `centre` plus `scale` times the coordinate.
+    Real {
+        centre: f64,
+        scale: f64,
+    },
     Above(f64),
+    Below(f64),
     /// A group SD: logarithmic above `knee`, where the data start to notice it, and nearly linear
     /// below. A plain logarithm would have a long left tail, in which chains linger.
     Spread {
@@ -66,14 +43,27 @@ pub enum Support {
 }
 
 impl Support {
+    /// The parameter that must be placed before this one.
+    pub(crate) fn depends_on(self) -> Option<usize> {
+        match self {
+            Self::ShareOf { parameter, .. } | Self::Offsetting { parameter, .. } => Some(parameter),
+            _ => None,
+        }
+    }
+
     /// The value at a coordinate, and the log of its derivative (`None` for zero).
-    pub(super) fn constrain<'t>(
+    pub(crate) fn constrain<'t>(
         self,
         coordinate: Var<'t>,
         earlier: &[Var<'t>],
     ) -> (Var<'t>, Option<Var<'t>>) {
         match self {
-            Self::Fixed(_) | Self::Real => (coordinate, None),
+            Self::Fixed(_) => (coordinate, None),
+            Self::Real { centre, scale } => (
+                coordinate.map(centre + scale * coordinate.value, scale),
+                None,
+            ),
+            Self::Below(upper) => (-coordinate.exp() + upper, Some(coordinate)),
             Self::Above(lower) => (coordinate.exp() + lower, Some(coordinate)),
             Self::Spread { knee } => {
                 let rise = coordinate.softplus();
@@ -113,11 +103,13 @@ impl Support {
     }
 
     /// The coordinate of a value, which is first moved just inside the support if need be.
-    pub(super) fn unconstrain(self, value: f64, parameters: &[f64]) -> f64 {
+    pub(crate) fn unconstrain(self, value: f64, parameters: &[f64]) -> f64 {
         const INSIDE: f64 = 1e-6;
         let bend = |gap: f64, soft: f64| soft * (-(-(gap / soft).max(INSIDE)).exp_m1()).ln();
         match self {
-            Self::Fixed(_) | Self::Real => value,
+            Self::Fixed(_) => value,
+            Self::Real { centre, scale } => (value - centre) / scale,
+            Self::Below(upper) => (upper - value).max(INSIDE).ln(),
             Self::Above(lower) => (value - lower).max(INSIDE).ln(),
             Self::Spread { knee } => {
                 let rise = (value / knee).max(INSIDE).ln_1p() / SPREAD_RATE;
@@ -141,11 +133,4 @@ impl Support {
             }
         }
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Scalar {
-    pub parameter: usize,
-    pub support: Support,
-    pub prior: Prior,
 }

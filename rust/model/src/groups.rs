@@ -6,7 +6,7 @@
 
 use phenomolt_numerics::tape::{Tape, Var};
 
-use super::scalar::Scalar;
+use crate::{ModelError, Scalar, correlation, require};
 
 /// The intercepts, or the slopes on one column, of all levels.
 #[derive(Clone, Debug)]
@@ -29,18 +29,33 @@ pub struct Group {
 }
 
 impl Group {
-    pub(super) fn level_count(&self) -> usize {
+    pub(crate) fn validate(&self) -> Result<(), ModelError> {
+        let size = self.effects.len();
+        require(size > 0 && self.level_count() > 0, "an empty group")?;
+        let pairs = correlation::pairs(size).count();
+        require(self.correlations.len() == pairs, "correlations")?;
+        let mut counts = self.effects.iter().map(|effect| effect.information.len());
+        require(counts.all(|count| count == self.level_count()), "levels")
+    }
+
+    /// The correlations and then the effects, in the order of their coordinates.
+    pub(crate) fn parameters(&self) -> impl Iterator<Item = usize> {
+        let levels = |effect: &Effect| effect.first..effect.first + effect.information.len();
+        (self.correlations.iter().copied()).chain(self.effects.iter().flat_map(levels))
+    }
+
+    fn level_count(&self) -> usize {
         self.effects[0].information.len()
     }
 
     /// The number of coordinates besides those of the SDs.
-    pub(super) fn dimension(&self) -> usize {
+    pub(crate) fn dimension(&self) -> usize {
         self.correlations.len() + self.effects.len() * self.level_count()
     }
 
     /// Sets the correlations and effects, given the SDs, and returns their log prior density in
     /// these coordinates. `shifts` receives what the fixed effects' coordinates must give up.
-    pub(super) fn constrain<'t>(
+    pub(crate) fn constrain<'t>(
         &self,
         tape: &'t Tape,
         coordinates: &[Var<'t>],
@@ -102,25 +117,17 @@ impl Group {
         parameters: &mut [Var<'t>],
     ) -> (Vec<Vec<Var<'t>>>, Var<'t>) {
         let size = self.effects.len();
+        let factor = correlation::factor(size, tape.leaf(1.0), coordinates);
+        for (&parameter, value) in
+            (self.correlations.iter()).zip(correlation::correlations(&factor))
+        {
+            parameters[parameter] = value;
+        }
         let mut log_density = tape.leaf(0.0);
-        let mut factor: Vec<Vec<Var>> = Vec::new();
-        let mut pairs = coordinates.iter().zip(&self.correlations);
-        for _ in 0..size {
-            let (mut row, mut unexplained) = (Vec::new(), tape.leaf(1.0));
-            for (column, (other, (coordinate, &correlation))) in
-                factor.iter().zip(&mut pairs).enumerate()
-            {
-                let tanh = coordinate.value.tanh();
-                let partial = coordinate.map(tanh, 1.0 - tanh * tanh);
-                let rest = -partial.square() + 1.0;
-                log_density = log_density + rest.ln() * (0.5 * (size - column) as f64);
-                row.push(partial * unexplained.sqrt());
-                unexplained = unexplained * rest;
-                let products = row.iter().zip(other).map(|(&a, &b)| a * b);
-                parameters[correlation] = products.fold(tape.leaf(0.0), |sum, x| sum + x);
-            }
-            row.push(unexplained.sqrt());
-            factor.push(row);
+        for ((_, column), coordinate) in correlation::pairs(size).zip(coordinates) {
+            let x = coordinate.value;
+            let log_sech = coordinate.map(-x.cosh().ln(), -x.tanh());
+            log_density = log_density + log_sech * (size - column) as f64;
         }
         (factor, log_density)
     }

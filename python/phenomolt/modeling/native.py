@@ -1,0 +1,98 @@
+"""The records that describe a model to `rust/model`. Integers are positions in the parameters."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from phenomolt.arrays import Floats, Numbers
+
+
+class Call(NamedTuple):
+    """A variant of a Rust enum, such as `Call("normal", (0, 5))`."""
+
+    name: str
+    arguments: tuple[float, ...] = ()
+
+
+class Walls(NamedTuple):
+    """Soft limits, which keep a parameter from a degenerate value. `scale` is a large change."""
+
+    lower: float
+    upper: float
+    scale: float
+
+
+class Scalar(NamedTuple):
+    parameter: int
+    support: Call
+    prior: Call
+    link: str
+    walls: Walls | None
+
+
+class Simplex(NamedTuple):
+    entries: list[int]
+    concentrations: list[float]
+    total: float
+
+
+class Difference(NamedTuple):
+    """A normal penalty on the difference of two parameters. None stands for zero."""
+
+    first: int | None
+    second: int | None
+    sd: float
+
+
+class Effect(NamedTuple):
+    sd: Scalar
+    first: int
+    information: Floats
+    fixed_effect: int | None
+
+
+class Group(NamedTuple):
+    effects: list[Effect]
+    correlations: list[int]
+
+
+class Layout(NamedTuple):
+    parameter_count: int
+    scalars: list[Scalar]
+    polar: tuple[int, int] | None
+    cuts: list[int]
+    simplices: list[Simplex]
+    groups: list[Group]
+    differences: list[Difference]
+    bayesian: bool
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A linear predictor by covariate pattern. A lookup names each pattern's own parameter."""
+
+    intercept: int
+    offset: Floats | None = None
+    columns: list[tuple[int, Floats]] = field(default_factory=list)
+    lookups: list[tuple[Numbers, Floats]] = field(default_factory=list)
+
+    def take(self, patterns: Numbers) -> "Predictor":
+        return Predictor(
+            self.intercept,
+            None if self.offset is None else self.offset[patterns],
+            [(position, column[patterns]) for position, column in self.columns],
+            [(own[patterns], column[patterns]) for own, column in self.lookups],
+        )
+
+    def effects(self, values: Floats, rows: int) -> Floats:
+        """All but the intercept, as (draws, rows), for parameters of shape (draws, parameters)."""
+        total = np.zeros((len(values), rows))
+        if self.offset is not None:
+            total += self.offset
+        if self.columns:
+            indices, columns = zip(*self.columns, strict=True)
+            total += values[:, indices] @ np.array(columns)
+        for own, column in self.lookups:
+            total += values[:, own] * column
+        return total
