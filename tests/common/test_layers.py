@@ -11,7 +11,7 @@ ROOT = Path(phenomolt.__file__).parent
 # A part may import from the layers before its own.
 LAYERS = [
     {"_core", "arrays", "findings", "progress", "text"},
-    {"arguments", "files", "parallel"},
+    {"arguments", "declarations", "drawing", "files", "parallel"},
     {"folders", "inference", "storage", "tables"},
     {"assessment", "formulas", "records"},
     {"modeling"},

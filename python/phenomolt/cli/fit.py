@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from phenomolt.arguments import require_level
 from phenomolt.cli import output
-from phenomolt.cli.words import number_or_text, pairs, split
+from phenomolt.cli.options import number_or_text, pairs, split
 from phenomolt.findings import DataError
 from phenomolt.folders import REPORT, SAVED_FIT, OutputFolder
 

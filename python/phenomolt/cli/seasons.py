@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phenomolt.cli import output
-from phenomolt.cli.words import number_or_text, pairs
+from phenomolt.cli.options import number_or_text, pairs
 from phenomolt.findings import DataError
 from phenomolt.folders import REPORT, SAVED_FIT, OutputFolder
 

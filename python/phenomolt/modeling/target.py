@@ -1,0 +1,191 @@
+"""What an optimiser or sampler works on: a likelihood with priors, on unconstrained coordinates."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from phenomolt import _core
+from phenomolt.arrays import Floats
+from phenomolt.inference import Mode
+from phenomolt.modeling import native
+from phenomolt.modeling.native import Call
+from phenomolt.modeling.parameters import Parameter, Parameters, Role
+from phenomolt.modeling.predictors import GroupEffects
+from phenomolt.modeling.priors import Prior
+
+# Within a few times this much of a bound, a coordinate turns from linear to logarithmic.
+SOFTNESS = 5.0
+# For central differences, in standard errors or else in units of a coordinate.
+_STEP = 1e-4
+
+
+class HasPosterior(Protocol):
+    def posterior(self, layout: _core.Layout) -> _core.Density: ...
+
+
+Likelihood = TypeVar("Likelihood", bound=HasPosterior)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What a model says about its coordinates, beyond what its parameters imply.
+
+    Attributes:
+        supports: By position, for those that the prior's range does not describe.
+        polar: Two SDs of which mostly the sum of squares is known.
+        simplices: Sets of linked shares that sum to 1, the largest first. Some may be fixed.
+        differences: Penalties, which apply to maximum likelihood too.
+        groups: Without `information`, their effects are held at zero.
+        information: For each group effect, roughly its precision in the likelihood. It has an
+            entry for every parameter.
+    """
+
+    supports: Mapping[int, Call] = field(default_factory=dict)
+    polar: tuple[int, int] | None = None
+    simplices: Sequence[Sequence[int]] = ()
+    differences: Sequence[native.Difference] = ()
+    groups: Sequence[GroupEffects] = ()
+    information: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Target(Generic[Likelihood]):
+    """The posterior or, if not `bayesian`, the likelihood within the priors' ranges."""
+
+    likelihood: Likelihood
+    parameters: Parameters
+    geometry: Geometry = Geometry()
+    bayesian: bool = True
+
+    @cached_property
+    def layout(self) -> _core.Layout:
+        items, geometry = self.parameters.items, self.geometry
+        scalars = {
+            position: _scalar(position, item, geometry.supports.get(position))
+            for position, item in enumerate(items)
+            if item.prior is not None or item.fixed is not None
+        }
+        simplices = [_simplex(items, entries, scalars) for entries in geometry.simplices]
+        groups = [self._group(group, scalars) for group in geometry.groups]
+        return _core.Layout(
+            native.Layout(
+                parameter_count=len(items),
+                scalars=list(scalars.values()),
+                polar=geometry.polar,
+                cuts=self.parameters.positions(Role.CUT),
+                simplices=list(filter(None, simplices)),
+                groups=list(filter(None, groups)),
+                differences=list(geometry.differences),
+                bayesian=self.bayesian,
+            )
+        )
+
+    @cached_property
+    def density(self) -> _core.Density:
+        return self.likelihood.posterior(self.layout)
+
+    @property
+    def coordinate_names(self) -> list[str]:
+        """The parameter that each coordinate mostly moves."""
+        return [self.parameters.names[at] for at in self.layout.parameters_by_coordinate]
+
+    def values(self, positions: Floats) -> Floats:
+        """The parameter vectors at positions along the last axis."""
+        *leading, dimension = positions.shape
+        rows = positions.reshape(math.prod(leading), dimension)
+        return self.layout.constrain(rows).reshape(*leading, len(self.parameters))
+
+    def positions(self, values: Floats) -> Floats:
+        """(draws, coordinates) for (draws, parameters), with group effects at zero."""
+        held = values.copy()
+        for position, item in enumerate(self.parameters):
+            if item.fixed is not None:
+                held[:, position] = item.fixed
+        return self.layout.unconstrain(held)
+
+    def _group(self, group: GroupEffects, scalars: dict[int, native.Scalar]) -> native.Group | None:
+        """Takes the group's SDs out of `scalars`."""
+        sds, information = [scalars.pop(at) for at in group.sds], self.geometry.information
+        if information is None:
+            return None
+        effects = []
+        for effect, sd in enumerate(sds):
+            own, partner = information[group.levels(effect)], group.fixed_effect(effect)
+            if partner is not None and self.parameters.items[partner].fixed is not None:
+                partner = None
+            if sd.support == Call("above", (0,)) and own.max() > 0:
+                # The coordinate bends where the SD's square equals the error that it has at 0.
+                sd = sd._replace(support=Call("spread", (((own**2).sum() / 2) ** -0.25,)))
+            effects.append(native.Effect(sd, group.firsts[effect], own, partner))
+        return native.Group(effects, group.correlations)
+
+
+@dataclass(frozen=True)
+class Peak(Generic[Likelihood]):
+    """The highest point of a target."""
+
+    target: Target[Likelihood]
+    mode: Mode
+
+    @property
+    def values(self) -> Floats:
+        """(1, parameters)."""
+        return self.target.values(self.mode.position[None])
+
+    def jacobian(self, quantities: Callable[[Floats], Floats]) -> Floats:
+        """(quantity, coordinate), for a function from (draws, parameters) to (draws, quantity)."""
+        steps = np.diag(_STEP * np.minimum(self.mode.scales, 1))
+        nearby = self.target.values(self.mode.position + np.vstack([steps, -steps]))
+        above, below = np.split(quantities(nearby), 2)
+        return (above - below).T / (2 * steps.diagonal())
+
+    def standard_errors(self, named: Callable[[Floats], Mapping[str, Floats]]) -> dict[str, float]:
+        """By the delta method. One is infinite if the quantity changes along a flat direction."""
+        jacobian = self.jacobian(lambda values: np.column_stack(list(named(values).values())))
+        errors = self.mode.standard_errors(jacobian).tolist()
+        return dict(zip(named(self.values), errors, strict=True))
+
+    def covariance(self) -> Floats:
+        """Of the parameter vector. It leaves out flat directions, and is finite."""
+        slopes = self.jacobian(lambda values: values)
+        return slopes @ self.mode.covariance @ slopes.T
+
+
+def support_of(item: Parameter) -> Call:
+    """The coordinate that covers the range of the parameter's prior."""
+    if item.fixed is not None or item.prior is None:
+        return Call("fixed", (item.fixed or 0,))
+    lower, upper = item.prior.lower, item.prior.upper
+    if not item.prior.on_link and item.prior.family != "dirichlet":
+        lower, upper = item.entry(lower), item.entry(upper)
+    if math.isfinite(lower) and math.isfinite(upper):
+        return Call("between", (lower, upper, min(SOFTNESS * item.scale, (upper - lower) / 6)))
+    if math.isfinite(lower):
+        return Call("above", (lower,))
+    return Call("below", (upper,)) if upper < math.inf else Call("real", (item.centre, item.scale))
+
+
+def _scalar(position: int, item: Parameter, support: Call | None) -> native.Scalar:
+    prior = item.prior if item.prior is not None and item.fixed is None else Prior()
+    link = item.link.function if item.is_linked and not prior.on_link else "identity"
+    if support is None or item.fixed is not None:
+        support = support_of(item)
+    return native.Scalar(position, support, Call(prior.family, prior.arguments), link, item.walls)
+
+
+def _simplex(
+    items: Sequence[Parameter], entries: Sequence[int], scalars: dict[int, native.Scalar]
+) -> native.Simplex | None:
+    """Takes the free entries out of `scalars`. A single one is what the fixed ones leave."""
+    free = [at for at in entries if items[at].fixed is None]
+    total = 1 - sum(math.exp(fixed) for at in entries if (fixed := items[at].fixed) is not None)
+    if len(free) == 1:
+        rest = Call("fixed", (math.log(total) if total > 0 else -math.inf,))
+        scalars[free[0]] = native.Scalar(free[0], rest, Call("flat"), "identity", None)
+    if len(free) < 2:
+        return None
+    return native.Simplex(free, [scalars.pop(at).prior.arguments[0] for at in free], total)
