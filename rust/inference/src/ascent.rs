@@ -1,9 +1,9 @@
 //! BFGS ascent (Nocedal and Wright, Numerical Optimization, chapter 6).
 
+use phenomolt_linalg::{add_outer_product, multiply};
 use phenomolt_numerics::vector::dot;
 
 use crate::curvature::uphill_scales;
-use crate::linear::{add_scaled, difference, multiply};
 use crate::{Objective, Point};
 
 /// The search ends when a Newton step promises less log density than this, which leaves the
@@ -89,14 +89,15 @@ fn update(inverse: &mut [f64], step: &[f64], gradient_fall: &[f64]) {
     }
     let predicted = multiply(inverse, gradient_fall);
     let weight = 1.0 + dot(&predicted, gradient_fall) / curvature;
-    for (axis, row) in inverse.chunks_exact_mut(step.len()).enumerate() {
-        add_scaled(
-            row,
-            (weight * step[axis] - predicted[axis]) / curvature,
-            step,
-        );
-        add_scaled(row, -step[axis] / curvature, &predicted);
-    }
+    let correction: Vec<f64> = (step.iter().zip(&predicted))
+        .map(|(step, predicted)| weight * step - predicted)
+        .collect();
+    add_outer_product(inverse, 1.0 / curvature, &correction, step);
+    add_outer_product(inverse, -1.0 / curvature, step, &predicted);
+}
+
+fn difference(left: &[f64], right: &[f64]) -> Vec<f64> {
+    left.iter().zip(right).map(|(a, b)| a - b).collect()
 }
 
 /// A point that meets the weak Wolfe conditions or, failing that, any that is clearly higher.
@@ -114,8 +115,9 @@ fn search_line<E>(
     let (mut too_short, mut too_long) = (0.0, f64::INFINITY);
     let mut best = None;
     for _ in 0..MAX_TRIALS {
-        let mut position = from.position.clone();
-        add_scaled(&mut position, length, direction);
+        let position = (from.position.iter().zip(direction))
+            .map(|(from, towards)| from + length * towards)
+            .collect();
         let trial = Point::new(objective, position)?;
         let rise = trial.value - from.value;
         let trial_slope = dot(&trial.gradient, direction);

@@ -1,6 +1,5 @@
 //! Second derivatives by differencing gradients.
 
-use crate::linear::difference;
 use crate::{Objective, Point};
 
 /// Each coordinate's standard deviation given the others, were the density normal.
@@ -60,11 +59,8 @@ fn difference_gradients<E>(
     let below = point.shifted(objective, axis, -step)?;
     let [above, below] = [&above, &below].map(|end| if end.is_possible() { end } else { point });
     let span = (above.position[axis] - below.position[axis]).max(f64::MIN_POSITIVE);
-    for (entry, change) in row
-        .iter_mut()
-        .zip(difference(&above.gradient, &below.gradient))
-    {
-        *entry = change / span;
+    for (other, entry) in row.iter_mut().enumerate() {
+        *entry = (above.gradient[other] - below.gradient[other]) / span;
     }
     let bend = above.gradient[axis] + below.gradient[axis] - 2.0 * point.gradient[axis];
     Ok(bend.abs() / (step * step * row[axis].abs().powf(1.5)))

@@ -3,7 +3,6 @@
 pub mod ascent;
 pub mod curvature;
 pub mod diagnostics;
-mod linear;
 pub mod whitening;
 
 /// A log density as an optimiser calls it: it writes the gradient and returns the value, or an
