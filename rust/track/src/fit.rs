@@ -112,12 +112,12 @@ impl<'a> Surface<'a> {
             .expect("callers give at least one point")
     }
 
-    /// The best of a ladder of persistences, each with nearly its best variance.
+    /// The best of a grid of persistences, each with nearly its best variance.
     fn scan(&self) -> Point {
         let mut variance = self.rough_variance.ln();
-        let mut ladder = Vec::new();
-        for rung in [-12.0, -4.0, -2.5, -1.0, 0.5, 2.0, 3.5, 5.5] {
-            let persistence = self.inside([self.interval.ln() + rung, variance])[0];
+        let mut candidates = Vec::new();
+        for log_ratio in [-12.0, -4.0, -2.5, -1.0, 0.5, 2.0, 3.5, 5.5] {
+            let persistence = self.inside([self.interval.ln() + log_ratio, variance])[0];
             for _ in 0..20 {
                 let stencil = [-1.0, 0.0, 1.0].map(|k| [persistence, variance + k * DIFFERENCE]);
                 let values = self.values(&stencil);
@@ -128,9 +128,9 @@ impl<'a> Surface<'a> {
                     break;
                 }
             }
-            ladder.push([persistence, variance]);
+            candidates.push([persistence, variance]);
         }
-        self.best(&ladder).0
+        self.best(&candidates).0
     }
 
     /// Returns the summit, its value, and whether the climb ended by itself.

@@ -8,14 +8,14 @@ use phenomolt_numerics::special::LN_SQRT_2PI;
 use phenomolt_numerics::vector;
 
 use super::Animals;
-use super::job::{Job, Method};
 use super::plan::Plan;
+use super::start_integral::{Method, StartIntegral};
 use super::tables::{LANES, Lattice, Tables};
 use super::window::Normal;
 use crate::likelihood::Tally;
 use crate::population::Population;
 
-struct Integral {
+struct IntegralValue {
     log_value: f64,
     /// The moments of the start, given all of the animal's records.
     start: Normal,
@@ -27,7 +27,7 @@ struct Integral {
 /// Those of one history.
 #[derive(Default)]
 pub(super) struct Integrals {
-    all: Vec<Integral>,
+    all: Vec<IntegralValue>,
     heights: Vec<f64>,
 }
 
@@ -41,30 +41,30 @@ impl Integrals {
         plan: &mut Plan,
         tables: &mut Tables,
     ) {
-        for jobs in plan.jobs.chunk_by(|a, b| a.history == b.history) {
+        for of_history in plan.integrals.chunk_by(|a, b| a.history == b.history) {
             self.all.clear();
-            for job in jobs {
+            for planned in of_history {
                 let first = self.all.last().map_or(0, |last| last.heights.end);
-                let closed = |log_mean, start| Integral {
-                    log_value: job.log_scale + log_mean,
+                let closed = |log_mean, start| IntegralValue {
+                    log_value: planned.log_scale + log_mean,
                     start,
                     heights: first..first,
                     mass: 1.0,
                 };
-                let integral = match job.method {
-                    Method::Normal => closed(0.0, job.normal),
-                    Method::Lone((shape, index)) => {
-                        let lone = &plan.lone.by_shape[shape][index];
-                        closed(lone.log_mean, lone.start)
+                let integral = match planned.method {
+                    Method::Normal => closed(0.0, planned.normal),
+                    Method::ClosedForm((shape, index)) => {
+                        let form = &plan.closed_forms.by_shape[shape][index];
+                        closed(form.log_mean, form.start)
                     }
-                    Method::Sum(lattice) => self.sum(job, lattice, first, tables),
+                    Method::Quadrature(lattice) => self.sum(planned, lattice, first, tables),
                 };
                 self.all.push(integral);
             }
 
-            let history = &animals.histories[jobs[0].history];
+            let history = &animals.histories[of_history[0].history];
             let total = self.log_total();
-            let share = |integral: &Integral| match jobs.len() {
+            let share = |integral: &IntegralValue| match of_history.len() {
                 1 => 1.0,
                 _ => (integral.log_value - total).exp(),
             };
@@ -80,17 +80,17 @@ impl Integrals {
             if !tally.differentiates() {
                 continue;
             }
-            for (job, integral) in jobs.iter().zip(&self.all) {
+            for (planned, integral) in of_history.iter().zip(&self.all) {
                 let weight = history.count * share(integral);
-                differentiate(job, integral.start, weight, animals, population, tally);
-                for &index in &plan.settled[job.settled.clone()] {
+                differentiate(planned, integral.start, weight, animals, population, tally);
+                for &index in &plan.constant[planned.constant.clone()] {
                     tally.gradient[index] += weight;
                 }
-                if let Method::Lone((shape, index)) = job.method {
-                    plan.lone.by_shape[shape][index].adjoint = weight;
+                if let Method::ClosedForm((shape, index)) = planned.method {
+                    plan.closed_forms.by_shape[shape][index].adjoint = weight;
                 }
                 let heights = &self.heights[integral.heights.clone()];
-                for request in job.requests.clone() {
+                for request in planned.requests.clone() {
                     let position = tables.position(request);
                     let adjoints = &mut tables.adjoints[position..position + heights.len()];
                     add_scaled(adjoints, heights, weight / integral.mass);
@@ -110,13 +110,19 @@ impl Integrals {
     }
 
     #[inline(always)]
-    fn sum(&mut self, job: &Job, lattice: Lattice, first: usize, tables: &Tables) -> Integral {
+    fn sum(
+        &mut self,
+        planned: &StartIntegral,
+        lattice: Lattice,
+        first: usize,
+        tables: &Tables,
+    ) -> IntegralValue {
         let span = first..first + lattice.length;
         if self.heights.len() < span.end {
             self.heights.resize(span.end, 0.0);
         }
         let heights = &mut self.heights[span.clone()];
-        let Normal { mean, variance } = job.normal;
+        let Normal { mean, variance } = planned.normal;
         let nearest = lattice.first as f64 * lattice.step - mean;
         let first_offsets: [f64; LANES] = from_fn(|lane| nearest + lane as f64 * lattice.step);
         let stride = LANES as f64 * lattice.step;
@@ -126,7 +132,7 @@ impl Integrals {
             *chunk = offsets.map(|offset| curvature * offset * offset);
             offsets = offsets.map(|offset| offset + stride);
         }
-        for request in job.requests.clone() {
+        for request in planned.requests.clone() {
             let position = tables.position(request);
             add_scaled(heights, &tables.values[position..][..lattice.length], 1.0);
         }
@@ -143,8 +149,8 @@ impl Integrals {
         let [mass, pull, squares] = moments.map(|lanes| lanes.iter().sum::<f64>());
         let shift = pull / mass;
         let area = mass * lattice.step / variance.sqrt();
-        Integral {
-            log_value: job.log_scale + top + area.ln() - LN_SQRT_2PI,
+        IntegralValue {
+            log_value: planned.log_scale + top + area.ln() - LN_SQRT_2PI,
             start: Normal {
                 mean: mean + shift,
                 variance: squares / mass - shift * shift,
@@ -166,38 +172,41 @@ fn add_scaled(totals: &mut [f64], values: &[f64], scale: f64) {
 /// Adds the derivatives of the normal part, which need only two moments of the start.
 #[inline(always)]
 fn differentiate(
-    job: &Job,
+    planned: &StartIntegral,
     start: Normal,
     weight: f64,
     animals: &Animals,
     population: &Population,
     tally: &mut Tally,
 ) {
-    let history = &animals.histories[job.history];
+    let history = &animals.histories[planned.history];
     let (pattern, adjoints) = (history.owner.pattern as usize, &mut *tally.adjoints);
     let (sd, correlation) = (population.sd[pattern], population.correlation);
 
-    let (offset, precision) = (start.mean - job.prior.mean, 1.0 / job.prior.variance);
+    let (offset, precision) = (
+        start.mean - planned.prior.mean,
+        1.0 / planned.prior.variance,
+    );
     let by_mean = weight * offset * precision;
     let excess = (offset * offset + start.variance) * precision - 1.0;
     let by_variance = 0.5 * weight * excess * precision;
     adjoints.start[pattern] += by_mean;
-    adjoints.sd[pattern] += by_mean * correlation * job.deviate
+    adjoints.sd[pattern] += by_mean * correlation * planned.deviate
         + 2.0 * by_variance * sd * (1.0 - correlation * correlation);
-    adjoints.correlation += sd * (by_mean * job.deviate - 2.0 * by_variance * sd * correlation);
+    adjoints.correlation += sd * (by_mean * planned.deviate - 2.0 * by_variance * sd * correlation);
 
     let scores = &history.scores;
     if scores.count > 0.0 {
         let inverse_sd = 1.0 / population.residual_sd;
         let tightness = inverse_sd * inverse_sd;
-        let residual = scores.day - scores.score * job.duration - start.mean;
-        let squares =
-            scores.scatter(job.duration) + scores.count * (residual * residual + start.variance);
-        let pull = scores.pull(job.duration) + scores.count * scores.score * residual;
-        let stretch = f64::from(animals.scales_scores) * scores.count / job.duration;
+        let residual = scores.day - scores.score * planned.duration - start.mean;
+        let squares = scores.scatter(planned.duration)
+            + scores.count * (residual * residual + start.variance);
+        let pull = scores.pull(planned.duration) + scores.count * scores.score * residual;
+        let stretch = f64::from(animals.scales_scores) * scores.count / planned.duration;
         let by_duration = weight * (pull * tightness + stretch);
         adjoints.duration[pattern] += by_duration;
-        adjoints.duration_sd += by_duration * job.deviate;
+        adjoints.duration_sd += by_duration * planned.deviate;
         adjoints.residual_sd += weight * (squares * tightness - scores.count) * inverse_sd;
     }
 }

@@ -5,12 +5,12 @@
 //! lattice of starts, on which animals share tables of those terms. The integrands are smooth
 //! and vanish at both ends, so the sums converge geometrically, however many peaks there are.
 
+mod closed_form;
 mod history;
 mod integral;
-mod job;
-mod lone;
 mod plan;
 mod spacing;
+mod start_integral;
 mod tables;
 mod window;
 
@@ -79,14 +79,15 @@ impl Animals {
             if tables.requested() > POINTS_PER_ROUND || index + 1 == self.histories.len() {
                 tables.allocate();
                 tables.sweep(self, population, parameters, None);
-                plan.lone.sweep(self, population, parameters, None);
+                plan.closed_forms.sweep(self, population, parameters, None);
                 vector::widest(
                     #[inline(always)]
                     || integrals.add_to(tally, self, population, plan, tables),
                 );
                 if tally.differentiates() {
                     tables.sweep(self, population, parameters, Some(tally));
-                    plan.lone.sweep(self, population, parameters, Some(tally));
+                    plan.closed_forms
+                        .sweep(self, population, parameters, Some(tally));
                 }
                 plan.clear();
                 tables.clear();

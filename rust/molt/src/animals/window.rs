@@ -18,20 +18,20 @@ const OVERSHADOWED: f64 = 8.5;
 /// Terms that miss by no more SDs than this keep the integral large beside those chances.
 const MOST_DRAG: f64 = 2.0;
 
-/// The outline of a shape on the scale of progress.
+/// Where a shape is positive on the scale of progress, and how high.
 #[derive(Clone, Copy)]
-pub(super) struct Outline {
+pub(super) struct ShapeBounds {
     lowest: f64,
     highest: f64,
     /// Whether active animals are excluded.
-    hollow: bool,
+    excludes_active: bool,
     /// The log of the ratio of the greatest to the least positive height.
-    relief: f64,
+    log_height_ratio: f64,
     /// The height and its logarithm, if there is only one.
     pub flat: Option<(Weight, f64)>,
 }
 
-impl Outline {
+impl ShapeBounds {
     pub fn of(shape: &Shape, parameters: &[f64]) -> Self {
         let positive = || shape.heights.iter().filter(|&&h| h != Weight::Zero);
         let logs = || positive().map(|height| height.value(parameters).ln());
@@ -40,8 +40,8 @@ impl Outline {
         Self {
             lowest: f64::NEG_INFINITY,
             highest: f64::INFINITY,
-            hollow: matches!(shape.heights[..], [_, Weight::Zero, _]),
-            relief: (top - logs().fold(f64::MAX, f64::min)).max(0.0),
+            excludes_active: matches!(shape.heights[..], [_, Weight::Zero, _]),
+            log_height_ratio: (top - logs().fold(f64::MAX, f64::min)).max(0.0),
             flat: positive().all(|&h| h == first).then_some((first, top)),
         }
     }
@@ -70,15 +70,15 @@ impl Outline {
     }
 
     pub fn on_day(&self, day: f64, duration: f64) -> Constraint {
-        let (lowest, highest) = match self.hollow {
+        let (lowest, highest) = match self.excludes_active {
             true => (0.0, 1.0),
             false => (self.lowest, self.highest),
         };
         Constraint {
             earliest: day - highest * duration,
             latest: day - lowest * duration,
-            excludes: self.hollow,
-            relief: self.relief,
+            excludes: self.excludes_active,
+            log_height_ratio: self.log_height_ratio,
         }
     }
 }
@@ -89,7 +89,7 @@ pub(super) struct Constraint {
     earliest: f64,
     latest: f64,
     excludes: bool,
-    relief: f64,
+    log_height_ratio: f64,
 }
 
 impl Constraint {
@@ -123,7 +123,7 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// A term that admits all these starts is in no doubt.
+    /// A term that admits all these starts is constant over them.
     pub fn span(&self, residual_sd: f64) -> [f64; 2] {
         [
             self.from - CLEAR * residual_sd,
@@ -187,7 +187,7 @@ impl Integrand<'_> {
             let z = constraint.miss(start) * scale;
             let missed = z.max(0.0);
             let excess = (0.7 + 0.35 * (z + missed)).clamp(0.0, 6.0);
-            0.5 * missed * missed + excess + constraint.relief
+            0.5 * missed * missed + excess + constraint.log_height_ratio
         };
         let normal = 0.5 * (start - self.normal.mean).powi(2) / self.normal.variance;
         normal + self.constraints.iter().map(term).sum::<f64>()

@@ -1,4 +1,4 @@
-//! Integrals with one term in doubt. A term's mean over a normal start is the same term with a
+//! Integrals with one varying term. A term's mean over a normal start is the same term with a
 //! greater variance, so these need no lattice.
 
 use phenomolt_numerics::normal::BLOCK;
@@ -12,7 +12,7 @@ use crate::event::Shape;
 use crate::likelihood::Tally;
 use crate::population::Population;
 
-pub(super) struct Lone {
+pub(super) struct ClosedForm {
     term: Term,
     /// For a bracket, the day of the new record that follows the old `term`.
     new_day: Option<f64>,
@@ -26,17 +26,17 @@ pub(super) struct Lone {
     pub adjoint: f64,
 }
 
-/// Where a lone term is in `LoneTerms::by_shape`.
-pub(super) type Place = (usize, usize);
+/// Where a closed form is in `ClosedForms::by_shape`.
+pub(super) type ClosedFormIndex = (usize, usize);
 
-pub(super) struct LoneTerms {
-    pub by_shape: Vec<Vec<Lone>>,
+pub(super) struct ClosedForms {
+    pub by_shape: Vec<Vec<ClosedForm>>,
     bracket: Shape,
     batch: Box<Batch>,
     discarded: Vec<f64>,
 }
 
-impl Default for LoneTerms {
+impl Default for ClosedForms {
     fn default() -> Self {
         Self {
             by_shape: Vec::new(),
@@ -47,7 +47,7 @@ impl Default for LoneTerms {
     }
 }
 
-impl LoneTerms {
+impl ClosedForms {
     pub fn clear(&mut self) {
         self.by_shape.iter_mut().for_each(Vec::clear);
     }
@@ -59,11 +59,11 @@ impl LoneTerms {
         new_day: Option<f64>,
         deviate: f64,
         normal: Normal,
-    ) -> Place {
+    ) -> ClosedFormIndex {
         let brackets = animals.shapes.len();
         let shape = new_day.map_or(animals.kinds[term.kind].shape, |_| brackets);
         self.by_shape.resize_with(brackets + 1, Vec::new);
-        self.by_shape[shape].push(Lone {
+        self.by_shape[shape].push(ClosedForm {
             term,
             new_day,
             deviate,
@@ -94,21 +94,21 @@ impl LoneTerms {
             batch.select(shape, parameters);
             for block in terms.chunks_mut(BLOCK) {
                 let mut weights = [1.0; BLOCK];
-                for (i, lone) in block.iter().enumerate() {
-                    let kind = &animals.kinds[lone.term.kind];
+                for (i, form) in block.iter().enumerate() {
+                    let kind = &animals.kinds[form.term.kind];
                     let input = &mut batch.input;
-                    input.elapsed[i] = lone.term.day - lone.normal.mean;
-                    input.duration[i] = population.own_duration(kind.pattern, lone.deviate);
-                    if let Some(new_day) = lone.new_day {
+                    input.elapsed[i] = form.term.day - form.normal.mean;
+                    input.duration[i] = population.own_duration(kind.pattern, form.deviate);
+                    if let Some(new_day) = form.new_day {
                         // The starts that fit both records are those of an active record on
                         // the last of them, in a molt as long as their span.
-                        input.elapsed[i] = new_day - input.duration[i] - lone.normal.mean;
-                        input.duration[i] = new_day - input.duration[i] - lone.term.day;
+                        input.elapsed[i] = new_day - input.duration[i] - form.normal.mean;
+                        input.duration[i] = new_day - input.duration[i] - form.term.day;
                     }
-                    input.variance[i] = lone.normal.variance + population.residual_sd.powi(2);
+                    input.variance[i] = form.normal.variance + population.residual_sd.powi(2);
                     [batch.ends[0][i], batch.ends[1][i]] = kind.ends;
                     if tally.is_some() {
-                        weights[i] = lone.adjoint;
+                        weights[i] = form.adjoint;
                     }
                 }
                 let gradient = match &mut tally {
@@ -123,22 +123,22 @@ impl LoneTerms {
                     },
                 );
                 let slopes = &batch.slopes;
-                for (i, lone) in block.iter_mut().enumerate() {
+                for (i, form) in block.iter_mut().enumerate() {
                     if let Some(tally) = &mut tally {
-                        let pattern = animals.kinds[lone.term.kind].pattern;
-                        let by_duration = match lone.new_day {
+                        let pattern = animals.kinds[form.term.kind].pattern;
+                        let by_duration = match form.new_day {
                             Some(_) => -slopes.elapsed[i] - slopes.duration[i],
                             None => slopes.duration[i],
                         };
                         let slopes = [by_duration, slopes.variance[i]];
-                        tally.add_term_slopes(population, pattern, lone.deviate, slopes);
+                        tally.add_term_slopes(population, pattern, form.deviate, slopes);
                         continue;
                     }
                     // Tweedie's formulas, with the heat equation for the second derivative.
-                    let Normal { mean, variance } = lone.normal;
+                    let Normal { mean, variance } = form.normal;
                     let curvature = 2.0 * slopes.variance[i] - slopes.elapsed[i].powi(2);
-                    lone.log_mean = batch.values[i];
-                    lone.start = Normal {
+                    form.log_mean = batch.values[i];
+                    form.start = Normal {
                         mean: mean - variance * slopes.elapsed[i],
                         variance: variance + variance * variance * curvature,
                     };

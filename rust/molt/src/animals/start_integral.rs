@@ -5,22 +5,22 @@ use std::ops::Range;
 use phenomolt_numerics::special::LN_SQRT_2PI;
 
 use super::Animals;
-use super::lone::Place;
+use super::closed_form::ClosedFormIndex;
 use super::tables::Lattice;
 use super::window::Normal;
 use crate::population::Population;
 
-/// How an integral is done, which depends on how many terms are in doubt: none, one (or an
+/// How an integral is done, which depends on how many terms vary with it: none, one (or an
 /// old and a new one, far apart), or more.
 #[derive(Clone, Copy)]
 pub(super) enum Method {
     Normal,
-    Lone(Place),
-    Sum(Lattice),
+    ClosedForm(ClosedFormIndex),
+    Quadrature(Lattice),
 }
 
 /// An integral over an animal's start, for one value of its duration.
-pub(super) struct Job {
+pub(super) struct StartIntegral {
     pub history: usize,
     /// The animal's duration, and how many SDs that is above the mean.
     pub duration: f64,
@@ -33,11 +33,11 @@ pub(super) struct Job {
     pub method: Method,
     /// Positions among the tables' requests.
     pub requests: Range<usize>,
-    /// Positions in `Plan::settled`.
-    pub settled: Range<usize>,
+    /// Positions in `Plan::constant`.
+    pub constant: Range<usize>,
 }
 
-impl Job {
+impl StartIntegral {
     /// Folds a history's scores into the normal part. Its other terms are left to the plan.
     #[inline(always)]
     pub fn new(animals: &Animals, index: usize, population: &Population, deviate: f64) -> Self {
@@ -81,7 +81,7 @@ impl Job {
             log_scale,
             method: Method::Normal,
             requests: 0..0,
-            settled: 0..0,
+            constant: 0..0,
         }
     }
 }
