@@ -40,7 +40,7 @@ def test_a_normal_posterior_is_efficient_in_its_tails_too(shapes):
 @pytest.mark.parametrize("algorithm", ["hmc", "nuts"])
 def test_skewed_posteriors_have_the_right_moments_and_tails(shapes, monkeypatch, algorithm):
     if algorithm == "nuts":
-        monkeypatch.setattr(sampling, "EFFORTS", sampling.EFFORTS[-1:])
+        monkeypatch.setattr(sampling, "STRATEGIES", sampling.STRATEGIES[-1:])
     counts = np.array([0.7, 2, 5])
     posterior = draw(shapes.log_gamma(counts), draws=4000)
     positions, sds = pooled(posterior), np.sqrt(special.polygamma(1, counts))

@@ -11,6 +11,7 @@ import numpy as np
 from phenomolt import _core
 from phenomolt.arrays import Flags, Floats
 from phenomolt.inference.programs import capacity, padded_width, program
+from phenomolt.inference.transitions import Transitions, plan_type, result_type
 from phenomolt.parallel import check_stop, gather, thread_pool
 
 # Python sees Ctrl-C and reports progress only between calls of compiled code.
@@ -52,6 +53,33 @@ class Trace:
     blocked: Flags
     steps: Floats
     step_sizes: Floats
+
+    @classmethod
+    def empty(cls, chains: int, draws: int, dimension: int) -> "Trace":
+        shape = (chains, draws)
+        return cls(
+            whitened=np.empty((*shape, dimension)),
+            gradients=np.empty((*shape, dimension)),
+            acceptance=np.empty(shape),
+            divergent=np.empty(shape, dtype=bool),
+            blocked=np.empty(shape, dtype=bool),
+            steps=np.empty(shape),
+            step_sizes=np.empty(shape),
+        )
+
+    def record(
+        self, chain: int, first: int, plans: Transitions, results: Transitions, thin: int
+    ) -> None:
+        """Keep every `thin`th of these transitions, as a chain's draws from `first` on."""
+        kept, dimension = results[thin - 1 :: thin], self.whitened.shape[-1]
+        draws = (chain, slice(first, first + len(kept)))
+        self.whitened[draws] = kept["position"][:, :dimension]
+        self.gradients[draws] = kept["gradient"][:, :dimension]
+        self.acceptance[draws] = kept["acceptance"]
+        self.divergent[draws] = results["divergent"].reshape(-1, thin).any(axis=1)
+        self.blocked[draws] = kept["blocked"]
+        self.steps[draws] = kept["steps"]
+        self.step_sizes[draws] = plans["step_size"][thin - 1 :: thin]
 
     def followed_by(self, later: "Trace") -> "Trace":
         parts = [(getattr(self, part.name), getattr(later, part.name)) for part in fields(self)]
@@ -102,24 +130,20 @@ class Chains:
         self._handles = [_core.Handle(density) for _ in self.positions]
         starts = np.zeros((len(self.positions), width))
         starts[:, :dimension] = np.linalg.solve(tuning.factor, (self.positions - tuning.centre).T).T
-        kept = np.empty((len(starts), draws, 2 * dimension + 4))
+        trace = Trace.empty(len(starts), draws, dimension)
         seconds_per_draw = tuning.steps_per_draw * self._seconds_per_step
 
         def run(chain: int) -> None:
             words = self._handles[chain].words
             block = capacity(width) // thin
             with sampler.borrowed() as compiled:
-                mover = _Mover(compiled, words, starts[chain], seconds_per_draw, self._on_progress)
+                runner = _ChainRunner(
+                    compiled, words, starts[chain], seconds_per_draw, self._on_progress
+                )
                 for first in range(0, draws, block):
-                    rows = kept[chain, first : first + block]
-                    plan = self._plan(self._generators[chain], tuning, len(rows) * thin)
-                    made = mover.follow(plan)
-                    rows[:, :dimension] = made[thin - 1 :: thin, :dimension]
-                    rows[:, dimension:-4] = made[thin - 1 :: thin, width : width + dimension]
-                    rows[:, -4] = plan[thin - 1 :: thin, -3]
-                    rows[:, -3:] = made[thin - 1 :: thin, -3:]
-                    if thin > 1:
-                        rows[(made[:, -2] > 0).reshape(-1, thin).any(axis=1), -2] = 1
+                    count = min(block, draws - first) * thin
+                    plans = self._plan(self._generators[chain], tuning, count)
+                    trace.record(chain, first, plans, runner.follow(plans), thin)
 
         is_long = seconds_per_draw * draws * thin * len(starts) > SECONDS_WORTH_SHARING
         try:
@@ -129,10 +153,8 @@ class Chains:
                 handle.raise_failure()
             raise
 
-        whitened, gradients = kept[..., :dimension], kept[..., dimension:-4]
-        step_sizes, acceptance, fate, steps = np.moveaxis(kept[..., -4:], -1, 0)
-        self.positions = tuning.centre + whitened[:, -1] @ tuning.factor.T
-        return Trace(whitened, gradients, acceptance, fate > 0, fate < 0, steps, step_sizes)
+        self.positions = tuning.centre + trace.whitened[:, -1] @ tuning.factor.T
+        return trace
 
     def _for_each_chain(self, run: Callable[[int], None], is_long: bool) -> None:
         chains = range(len(self.positions))
@@ -151,22 +173,21 @@ class Chains:
                 running.append(future)
         gather(running)
 
-    def _plan(self, generator: np.random.Generator, tuning: Tuning, count: int) -> Floats:
-        """All the randomness of `count` transitions, as `kernels.compile_program` describes."""
+    def _plan(self, generator: np.random.Generator, tuning: Tuning, count: int) -> Transitions:
         dimension = self._density.dimension
-        plan = np.zeros((count, self._width + 3))
-        plan[:, :dimension] = generator.standard_normal((count, dimension))
+        plans = np.zeros(count, plan_type(self._width))
+        plans["momentum"][:, :dimension] = generator.standard_normal((count, dimension))
         lengths = tuning.reach * generator.uniform(*tuning.lengths, count)
         # Step sizes vary from draw to draw, so that narrow places are entered and left.
         limits = 2 * np.arctan(tuning.step_size * generator.uniform(0.6, 1, count) / 2)
-        plan[:, -2] = np.minimum(np.ceil(lengths / limits), MAX_STEPS)
-        plan[:, -3] = 2 * np.tan(np.minimum(lengths / plan[:, -2], limits) / 2)
-        plan[:, -1] = generator.integers(2**53, size=count)
-        return plan
+        plans["steps"] = np.minimum(np.ceil(lengths / limits), MAX_STEPS)
+        plans["step_size"] = 2 * np.tan(np.minimum(lengths / plans["steps"], limits) / 2)
+        plans["seed"] = generator.integers(2**53, size=count)
+        return plans
 
 
 @dataclass
-class _Mover:
+class _ChainRunner:
     """Takes one chain through plans, in calls that each last about `SECONDS_PER_CALL`."""
 
     compiled: Callable[..., object]
@@ -175,18 +196,18 @@ class _Mover:
     seconds_per_draw: float
     on_progress: Callable[[int], None]
 
-    def follow(self, plan: Floats) -> Floats:
+    def follow(self, plans: Transitions) -> Transitions:
         width = len(self.position)
-        parts = []
-        while len(plan):
+        waiting, parts = plans.view(float).reshape(len(plans), -1), []
+        while len(waiting):
             check_stop()
-            count = min(len(plan), 1 + int(SECONDS_PER_CALL / self.seconds_per_draw))
-            padded = np.empty((capacity(width), plan.shape[1]))
-            padded[:count], plan = plan[:count], plan[count:]
+            count = min(len(waiting), 1 + int(SECONDS_PER_CALL / self.seconds_per_draw))
+            padded = np.empty((capacity(width), waiting.shape[1]))
+            padded[:count], waiting = waiting[:count], waiting[count:]
             started = time.perf_counter()
-            made = self.compiled(self.words, np.int64(count), self.position, padded)
-            parts.append(np.asarray(made)[:count])
+            matrix = self.compiled(self.words, np.int64(count), self.position, padded)
+            parts.append(np.asarray(matrix).view(result_type(width))[:count, 0])
             self.seconds_per_draw = (time.perf_counter() - started) / count
-            self.position = parts[-1][-1, :width]
+            self.position = parts[-1]["position"][-1]
             self.on_progress(count)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -4,6 +4,7 @@ Everything that differs between fits is an operand: the density's handle, the nu
 coordinates, the step size and the number of draws.
 """
 
+import math
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from blackjax.mcmc.metrics import gaussian_euclidean
 from jax.extend.random import define_prng_impl
 
 from phenomolt.inference.bridge import log_density_by_handle
+from phenomolt.inference.transitions import column_count, plan_type, result_type
 
 
 def _splitmix(state: Any, counter: Any) -> Any:
@@ -91,48 +93,67 @@ def _is_blocked(ends: list[Any], momentum: Any) -> Any:
     return is_outside & (fastest < 2 * jnp.sum(momentum**2) + 50)
 
 
+def _unpack(record: np.dtype[np.void], row: Any) -> dict[str, Any]:
+    fields, first = {}, 0
+    for name in record.names or ():
+        end = first + math.prod(record[name].shape)
+        fields[name], first = row[first:end].reshape(record[name].shape), end
+    return fields
+
+
+def _pack(record: np.dtype[np.void], **fields: Any) -> Any:
+    return jnp.hstack([fields[name] for name in record.names or ()], dtype=float)
+
+
 def compile_program(algorithm: str, width: int, capacity: int) -> jax.stages.Compiled:
     """Compile `advance`, which makes up to `capacity` transitions. Needs 64-bit mode."""
     transition = _transition(algorithm, width)
     unit_metric = gaussian_euclidean(jnp.ones(width))
+    plan_record, result_record = plan_type(width), result_type(width)
 
-    def advance(words: Any, count: Any, start: Any, plan: Any) -> Any:
-        """A row of `plan` is a momentum, then a step size, a number of steps and a seed.
-
-        Padding gets no momentum, so it never moves. A row of the result is a position and its
-        gradient, then the acceptance rate, 1 if divergent or -1 if blocked, and the steps taken.
-        """
+    def advance(words: Any, count: Any, start: Any, plans: Any) -> Any:
+        """Follows the first `count` rows of `plans`, and returns a row of results for each."""
 
         def log_density(position: Any) -> Any:
             return log_density_by_handle()(words, position)
 
         def move(state: Any, row: Any) -> Any:
-            step_size, steps, seed = row[width:]
-            metric = unit_metric._replace(sample_momentum=lambda _key, _position: row[:width])
-            key = jax.random.key(seed.astype(jnp.int64), impl=SPLITMIX)
+            plan = _unpack(plan_record, row)
+            metric = unit_metric._replace(sample_momentum=lambda _key, _position: plan["momentum"])
+            key = jax.random.key(plan["seed"].astype(jnp.int64), impl=SPLITMIX)
             state, info, ends = transition(
-                key, state, log_density, step_size, metric, steps.astype(int)
+                key, state, log_density, plan["step_size"], metric, plan["steps"].astype(int)
             )
-            fate = jnp.where(_is_blocked(ends, row[:width]), -1, info.is_divergent)
-            return state, jnp.array([info.acceptance_rate, fate, info.num_integration_steps])
+            is_blocked = _is_blocked(ends, plan["momentum"])
+            return state, _pack(
+                result_record,
+                position=state.position,
+                gradient=state.logdensity_grad,
+                acceptance=info.acceptance_rate,
+                divergent=info.is_divergent & ~is_blocked,
+                blocked=is_blocked,
+                steps=info.num_integration_steps,
+            )
+
+        def stay(state: Any, _row: Any) -> Any:
+            return state, jnp.zeros(column_count(result_record))
 
         def draw(index: Any, carried: Any) -> Any:
-            state, trace = carried
-            row = plan[index]
+            state, results = carried
+            row = plans[index]
             if algorithm == "nuts":
                 # The branch is always taken. It hides the large arrays from XLA's scheduler.
-                state, outcome = jax.lax.cond(
-                    row[width] > 0, move, lambda state, _: (state, jnp.zeros(3)), state, row
-                )
+                moves = _unpack(plan_record, row)["step_size"] > 0
+                state, result = jax.lax.cond(moves, move, stay, state, row)
             else:
-                state, outcome = move(state, row)
-            entry = jnp.concatenate([state.position, state.logdensity_grad, outcome])
-            return state, trace.at[index].set(entry)
+                state, result = move(state, row)
+            return state, results.at[index].set(result)
 
-        empty = jnp.zeros((capacity, 2 * width + 3))
+        empty = jnp.zeros((capacity, column_count(result_record)))
         return jax.lax.fori_loop(0, count, draw, (blackjax.hmc.init(start, log_density), empty))[1]
 
-    operands = [((2,), "uint32"), ((), "int64"), ((width,), float), ((capacity, width + 3), float)]
+    plans_shape = (capacity, column_count(plan_record))
+    operands = [((2,), "uint32"), ((), "int64"), ((width,), float), (plans_shape, float)]
     # An executable that comes from JAX's own cache, if the user has turned that on, is broken once
     # serialised again. A new name always misses it.
     advance.__name__ = f"advance_{secrets.token_hex(8)}"

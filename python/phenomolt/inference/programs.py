@@ -132,7 +132,7 @@ def _fingerprint() -> str:
 
     sources = [
         Path(__file__).with_name(name).read_bytes()
-        for name in ("bridge.py", "kernels.py", "programs.py")
+        for name in ("bridge.py", "kernels.py", "programs.py", "transitions.py")
     ]
     versions = [sys.version, jax.__version__, jaxlib.__version__, version("blackjax")]
     processor = [platform.machine(), np._core._multiarray_umath.__cpu_features__]  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Posterior draws: the cheapest sampler first, and more effort for as long as diagnostics ask."""
+"""Posterior draws: the cheapest sampler first, and more careful ones while diagnostics ask."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +24,15 @@ MAX_THINNING = 8
 
 
 @dataclass(frozen=True)
-class Effort:
+class Strategy:
+    """An algorithm, the acceptance rate that warm-up aims at, and the most draws it may spend."""
+
     algorithm: Literal["hmc", "nuts"]
     acceptance: float
     warmup: int
 
 
-EFFORTS = (Effort("hmc", 0.92, 425), Effort("hmc", 0.98, 425), Effort("nuts", 0.99, 425))
+STRATEGIES = (Strategy("hmc", 0.92, 425), Strategy("hmc", 0.98, 425), Strategy("nuts", 0.99, 425))
 
 
 @dataclass(frozen=True)
@@ -74,23 +76,23 @@ def sample(
     threads = available_cores() if threads is None else require_whole("threads", threads, 1)
 
     # A first compilation is no reason to show a progress bar.
-    program(EFFORTS[0].algorithm, padded_width(density.dimension))
+    program(STRATEGIES[0].algorithm, padded_width(density.dimension))
     with (
         ProgressBar(progress, "draw") as bar,
         Chains(density, starts, generators, min(chains, threads), bar.add) as running,
     ):
         spent = 0
-        for effort in EFFORTS:
-            budget = effort.warmup if warmup is None else warmup
-            bar.begin("Warming up" if effort is EFFORTS[0] else "Retuning", chains * budget)
-            tuning = replace(tuning, algorithm=effort.algorithm)
+        for strategy in STRATEGIES:
+            budget = strategy.warmup if warmup is None else warmup
+            bar.begin("Warming up" if strategy is STRATEGIES[0] else "Retuning", chains * budget)
+            tuning = replace(tuning, algorithm=strategy.algorithm)
             tuning, used = adaptation.warm_up(
-                running, tuning, effort.acceptance, budget, may_stop_early=warmup is None
+                running, tuning, strategy.acceptance, budget, may_stop_early=warmup is None
             )
             spent += used
             # Steps that are still too small to cross the posterior leave NUTS nothing to gain.
-            is_hopeless = effort is not EFFORTS[0] and tuning.steps_per_draw >= MAX_STEPS
-            is_last = is_hopeless or effort is EFFORTS[-1]
+            is_hopeless = strategy is not STRATEGIES[0] and tuning.steps_per_draw >= MAX_STEPS
+            is_last = is_hopeless or strategy is STRATEGIES[-1]
             bar.begin("Sampling", chains * draws)
             trace = _draw(running, tuning, draws, may_give_up=not is_last and used > 50)
             attempt = _thin_as_needed(running, tuning, trace, bar, is_last)
@@ -102,7 +104,7 @@ def sample(
                 tuning = replace(tuning, step_size=tuning.step_size / 2)
 
     description = (
-        f"{effort.algorithm.upper()}, {chains} {'chain' if chains == 1 else 'chains'} of "
+        f"{strategy.algorithm.upper()}, {chains} {'chain' if chains == 1 else 'chains'} of "
         f"{draws:,} draws{f' thinned by {attempt.thin}' if attempt.thin > 1 else ''} after "
         f"{spent:,} of warm-up, {trace.steps.mean():.1f} steps a draw"
     )
