@@ -146,6 +146,9 @@ class _Option:
     def _read_pairs(self, words: list[str]) -> dict[str, Any]:
         assert self._values is not None
         given = pairs(words, _flag(self._argument.name)[2:], self._types.metavar or "NAME=VALUE")
+        if items := self._values.inside(Sequence):
+            lists = {name: filter(None, word.split(",")) for name, word in given.items()}
+            return {name: list(map(items.value, words)) for name, words in lists.items()}
         return {name: self._values.value(word) for name, word in given.items()}
 
 

@@ -57,13 +57,17 @@ _TREATMENT_CODINGS = ("Treatment", "contr.treatment")
 
 @dataclass(frozen=True)
 class Variable:
-    """One factor of a term. `transform` is applied to the values of `expression`."""
+    """One factor of a term. `transform` is applied to the values of `expression`.
+
+    `takes_numbers` is false where columns are used as they are, or are compared with text.
+    """
 
     name: str
     columns: tuple[str, ...] = field(compare=False)
     expression: pl.Expr = field(compare=False, repr=False)
     transform: str | None = field(default=None, compare=False)
     options: dict[str, Any] = field(default_factory=dict, compare=False)
+    takes_numbers: bool = field(default=False, compare=False)
 
 
 def column_variable(name: str) -> Variable:
@@ -104,12 +108,15 @@ class _Call:
         expression = self._translate(node)
         if not self._columns:
             raise DataError(f"{self._text} uses no column")
+        is_level = transform == "C" and isinstance(node, ast.Name)
+        has_text = any(isinstance(getattr(part, "value", None), str) for part in ast.walk(node))
         return Variable(
             self._source(self._tree),
             tuple(self._columns),
             expression,
             transform if transform in _TRANSFORMS else None,
             options,
+            takes_numbers=not (is_level or has_text),
         )
 
     def _disguise(self, match: re.Match[str]) -> str:

@@ -82,6 +82,8 @@ def evaluate(variable: Variable, frame: pl.DataFrame) -> pl.Series:
                 f"The formula needs the column {name!r}. The table has {listing(frame.columns)}."
             )
     try:
+        if variable.takes_numbers:
+            frame = frame.with_columns(_numerals(frame[name]) for name in variable.columns)
         values = frame.select(variable.expression).to_series()
     except pl.exceptions.PolarsError as error:
         reason = str(error).splitlines()[0]
@@ -99,6 +101,14 @@ def evaluate(variable: Variable, frame: pl.DataFrame) -> pl.Series:
             f"rows, such as one where {cause}."
         )
     return values
+
+
+def _numerals(column: pl.Series) -> pl.Series:
+    """Categories such as "4" and "5" as numbers, for a call that calculates with them."""
+    if column.dtype not in (pl.Enum, pl.String):
+        return column
+    numbers = column.cast(pl.String).cast(pl.Float64, strict=False)
+    return numbers if numbers.count() == column.count() else column
 
 
 def level_labels(values: pl.Series) -> pl.Series:

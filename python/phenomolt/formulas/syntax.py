@@ -41,6 +41,15 @@ class Formula:
         return columns_of([*self.terms, *grouped])
 
     @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns whose values only name levels or groups, even if they look like numbers."""
+        terms = [*self.terms, *(term for group in self.groupings for term in group.terms)]
+        parts = [part for term in terms for part in term]
+        measured = [part for part in parts if part.takes_numbers or part.columns == (part.name,)]
+        others = columns_of([tuple(measured)])
+        return tuple(name for name in self.columns if name not in others)
+
+    @property
     def is_constant(self) -> bool:
         return not self.terms and not self.groupings
 

@@ -6,13 +6,12 @@ from statistics import NormalDist
 import numpy as np
 
 from phenomolt.arrays import Floats
-from phenomolt.findings import DataError, Finding
+from phenomolt.findings import Citation, DataError, Finding
 from phenomolt.molt.formula_checks import check_formulas
 from phenomolt.molt.likelihood import Likelihood
 from phenomolt.molt.native import INACTIVE, NEW, OLD, Observations
 from phenomolt.molt.progress import Timing
 from phenomolt.records import Records
-from phenomolt.tables import cite_rows
 
 _LEAST_TO_SEE_ROUNDING = 10
 COARSE_STEP = 0.08
@@ -164,6 +163,6 @@ def _outliers(
     if len(rows):
         yield Finding(
             "influential_records",
-            f"Records far from the fitted timing are influential: {cite_rows(rows)}.",
+            f"Records far from the fitted timing are influential: {Citation.of(rows)}.",
             "Check their dates and scores, and compare a fit without them.",
         )

@@ -11,11 +11,10 @@ import polars as pl
 from phenomolt.arrays import Floats, Integers
 from phenomolt.assessment.loo import cross_validate, total_error
 from phenomolt.assessment.psis import pareto_limit
-from phenomolt.findings import DataError, Finding
+from phenomolt.findings import Citation, DataError, Finding
 from phenomolt.molt.analysis.description import facts
 from phenomolt.molt.analysis.individuals import first_rows, observations
 from phenomolt.molt.observations import number_rows
-from phenomolt.tables import cite_rows
 from phenomolt.text import table_text
 
 if TYPE_CHECKING:
@@ -82,7 +81,8 @@ def loo(fit: "MoltFit", max_units: int) -> Loo:
 def _high_pareto_k(rows: pl.Series, limit: float) -> Finding:
     return Finding(
         "high_pareto_k",
-        f"Pareto k is over {limit:.2g}, so that the estimate is unreliable, at {cite_rows(rows)}.",
+        f"Pareto k is over {limit:.2g}, so that the estimate is unreliable, "
+        f"at {Citation.of(rows)}.",
         "These sway the fit. Check them, and compare a fit without them.",
     )
 

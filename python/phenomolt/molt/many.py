@@ -151,7 +151,9 @@ def _fit_group(job: _Job) -> GroupFit:
         raise DataError(f"A worker has phenomolt {__version__}, but the run needs {plan.version}.")
     if len(job.loaded) < plan.min_records:
         raise DataError(f"{_TOO_FEW}: {len(job.loaded)}, and `min_records` is {plan.min_records}.")
-    records = clean(job.loaded, plan.settings.columns, plan.settings.keeps_unscored)
+    records = clean(
+        job.loaded, plan.settings.columns, plan.settings.keeps_unscored, plan.settings.label_columns
+    )
     active = records.state_counts()["active"]
     if len(records) < plan.min_records:
         raise DataError(

@@ -49,7 +49,10 @@ class MoltModel:
         settings = MoltSettings.take_from(arguments)
         require_known(arguments)
         options = RecordOptions(**arguments)
-        self._choose(prepare(source, options, settings.columns, settings.keeps_unscored), settings)
+        records = prepare(
+            source, options, settings.columns, settings.keeps_unscored, settings.label_columns
+        )
+        self._choose(records, settings)
 
     @classmethod
     def from_records(cls, records: Records, settings: MoltSettings) -> Self:

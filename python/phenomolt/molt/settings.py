@@ -81,5 +81,9 @@ class MoltSettings:
         return tuple(dict.fromkeys(used))
 
     @property
+    def label_columns(self) -> set[str]:
+        return {name for formula in self.formulas.values() for name in formula.label_columns}
+
+    @property
     def keeps_unscored(self) -> bool:
         return self.type in (1, 12)

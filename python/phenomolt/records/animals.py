@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from phenomolt.findings import Citation
 from phenomolt.records.ledger import Ledger
-from phenomolt.tables import cite_rows
 from phenomolt.text import plural
 
 
@@ -26,7 +26,8 @@ def report_animals(table: pl.DataFrame, species: pl.Series | None, ledger: Ledge
         ledger.note(
             "blank_ids",
             f"Each of {plural(ids.null_count(), 'record')} without an id counts as an animal seen "
-            f"once: {cite_rows(rows.filter(ids.is_null()))}.",
+            "once",
+            cited=Citation.of(rows.filter(ids.is_null())),
         )
     animals = table["animal"].to_numpy()
     if animals.max() + 1 < len(animals):
@@ -36,7 +37,8 @@ def report_animals(table: pl.DataFrame, species: pl.Series | None, ledger: Ledge
             ledger.note(
                 "same_day_records",
                 f"Kept {plural(repeats.height, 'record')} of an animal already recorded on the "
-                f"same day: {cite_rows(repeats['row'], repeats['id'])}.",
+                "same day",
+                cited=Citation.of(repeats["row"], repeats["id"]),
             )
     if species is not None:
         pairs = pl.DataFrame({"row": rows, "id": ids, "species": species}).drop_nulls()
@@ -45,6 +47,34 @@ def report_animals(table: pl.DataFrame, species: pl.Series | None, ledger: Ledge
             ledger.report(
                 "id_under_two_species",
                 f"Found {plural(clashes['id'].n_unique(), 'id')} under more than one species in "
-                f"column {species.name!r}: {cite_rows(clashes['row'], clashes['id'])}.",
+                f"column {species.name!r}",
                 "Correct those records, or fit each species on its own with `by`.",
+                Citation.of(clashes["row"], clashes["id"]),
             )
+
+
+def steady_covariates(
+    table: pl.DataFrame, covariates: pl.DataFrame, ledger: Ledger
+) -> pl.DataFrame:
+    """An animal has one start and one duration, so it keeps the covariates of its first record."""
+    animals = table["animal"].to_numpy()
+    again = np.flatnonzero(np.bincount(animals)[animals] > 1)
+    own = covariates[again]
+    # Within a day the values decide, so that the order of the rows does not.
+    ties = [column.rank("dense").to_numpy() for column in own]
+    order = np.lexsort([*ties, table["day"].to_numpy()[again], animals[again]])
+    _, starts, counts = np.unique(animals[again][order], return_index=True, return_counts=True)
+    firsts = np.arange(len(animals))
+    firsts[again[order]] = np.repeat(again[order][starts], counts)
+    for column in own:
+        changed = table[again].filter(column != covariates[column.name].gather(firsts[again]))
+        if changed.height:
+            ledger.note(
+                "changing_covariate",
+                f"Column {column.name!r} changes within a season for "
+                f"{plural(changed['animal'].n_unique(), 'animal')}. The value at the first "
+                f"capture is used in {plural(changed.height, 'later record')}",
+                "For another rule, such as the mean, give each animal one value in the table.",
+                Citation.of(changed["row"], changed["id"]),
+            )
+    return covariates[firsts]

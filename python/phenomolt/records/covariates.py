@@ -5,25 +5,36 @@ from collections import defaultdict
 import polars as pl
 
 from phenomolt.records.ledger import Ledger
-from phenomolt.tables import factorize, is_text, to_natural_type, to_numbers
+from phenomolt.tables import (
+    Missing,
+    factorize,
+    is_text,
+    refuse_placeholders,
+    to_covariate,
+    to_numbers,
+)
 
 _MOSTLY = 0.9
 
 
-def type_covariate(column: pl.Series, ledger: Ledger) -> pl.Series:
-    """Numbers if the column is all numbers. Text is checked for slips that add levels."""
-    typed = to_natural_type(column)
+def type_covariate(
+    column: pl.Series, is_label: bool, rows: pl.Series, missing: Missing | None, ledger: Ledger
+) -> pl.Series:
+    """Numbers are checked for codes that mean blank, and text for slips that add levels."""
+    typed = to_covariate(column, is_label)
+    if typed.dtype.is_numeric() and not is_label:
+        refuse_placeholders(typed, missing, rows, may_be_zero=False)
     if not is_text(typed):
         return typed
     positions, levels = factorize(typed)
     is_number = to_numbers(levels, strict=False).is_not_null()
-    if is_number.to_numpy()[positions].mean() >= _MOSTLY:
+    if not is_label and _MOSTLY <= is_number.to_numpy()[positions].mean() < 1:
         others = levels.filter(~is_number).head(5).to_list()
         ledger.report(
             "mostly_numbers",
             f"Column {column.name!r} is treated as categories, because it holds {others} among "
             "its numbers.",
-            "If it is a measurement, blank those values or leave them out with `where`.",
+            "If it is a measurement, list those values in `missing`.",
         )
     if alike := look_alikes(levels):
         ledger.report(

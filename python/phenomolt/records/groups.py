@@ -14,7 +14,7 @@ from phenomolt.findings import DataError, Finding
 from phenomolt.records.covariates import look_alikes
 from phenomolt.records.loading import SEASON, WHERE, Loaded
 from phenomolt.records.preparation import judge_rows, season_column
-from phenomolt.records.timing import Timing
+from phenomolt.records.timing import SeasonDays
 from phenomolt.tables import factorize, is_text, to_labels
 
 MAX_GROUPS = 100_000
@@ -50,7 +50,7 @@ def split(loaded: Loaded, by: Sequence[str], masses: Mapping[Any, Any] | None = 
     """`masses` gives feather masses for each value of the first column of `by`."""
     named = dict(loaded.named)
     if SEASON in by and SEASON not in named and loaded.when.dtype != pl.Date:
-        named[SEASON] = season_column(loaded, Timing(np.empty(0)))
+        named[SEASON] = season_column(loaded, SeasonDays(np.empty(0)))
     elif SEASON in by and SEASON not in named and "season" in loaded.columns:
         named[SEASON] = loaded.columns["season"]
     schema: dict[str, pl.DataType] = dict.fromkeys(by, pl.Int64())
@@ -102,7 +102,7 @@ def fingerprint(loaded: Loaded, settings: object) -> str:
     columns = [loaded.when, *loaded.columns.values(), *loaded.feathers, *loaded.named.values()]
     for column in columns:
         plain = column.cast(pl.String) if is_text(column) else column
-        digest.update(str(plain.dtype).encode())
+        digest.update(f"{plain.dtype} {column.dtype == pl.Categorical}".encode())
         digest.update(plain.hash().to_numpy().data)
     for exclusion in loaded.exclusions:
         digest.update(np.packbits(exclusion.mask).data)

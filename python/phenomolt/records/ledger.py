@@ -1,14 +1,12 @@
 """The running account of a table while it is being cleaned."""
 
-from typing import Literal
-
 import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Flags
-from phenomolt.findings import DataError, Finding
+from phenomolt.findings import Citation, DataError, Finding
 from phenomolt.records.records import dropped_rows
-from phenomolt.tables import cite_rows
+from phenomolt.tables import factorize
 from phenomolt.text import plural
 
 
@@ -25,9 +23,11 @@ class Ledger:
         """How many of the masked rows are still in."""
         return int(np.count_nonzero(mask & self.kept))
 
-    def cite(self, mask: Flags, values: pl.Series | None = None) -> str:
+    def cite(self, mask: Flags, values: pl.Series | None = None) -> Citation:
         positions = np.flatnonzero(mask & self.kept)
-        return cite_rows(self.rows.gather(positions), None if values is None else values[positions])
+        return Citation.of(
+            self.rows.gather(positions), None if values is None else values[positions]
+        )
 
     def drop(self, mask: Flags, reason: str, values: pl.Series | None = None) -> None:
         leaving = mask & self.kept
@@ -45,20 +45,21 @@ class Ledger:
         cited = self.cite(mask, values)
         if 2 * count > self.count(filled(values)):
             raise DataError(f"Column {values.name!r} cannot be used ({reason}): {cited}. {advice}")
-        self.report(code, f"Left out {plural(count, 'record')} ({reason}): {cited}.", advice)
+        self.report(code, f"Left out {plural(count, 'record')} ({reason})", advice, cited)
         self.drop(mask, reason, values)
 
-    def report(
-        self,
-        code: str,
-        message: str,
-        advice: str = "",
-        severity: Literal["warning", "note"] = "warning",
-    ) -> None:
-        self.findings.append(Finding(code, message, advice, severity))
+    def report(self, code: str, statement: str, advice: str, cited: Citation | None = None) -> None:
+        self.findings.append(Finding(code, statement, advice, cited=cited))
 
-    def note(self, code: str, message: str, advice: str = "") -> None:
-        self.report(code, message, advice, "note")
+    def note(
+        self, code: str, statement: str, advice: str = "", cited: Citation | None = None
+    ) -> None:
+        self.findings.append(Finding(code, statement, advice, "note", cited))
+
+
+def matches(column: pl.Series, pattern: str) -> Flags:
+    positions, values = factorize(column)
+    return values.cast(pl.String).str.contains(pattern).fill_null(False).to_numpy()[positions]
 
 
 def filled(column: pl.Series) -> Flags:

@@ -9,17 +9,17 @@ import polars as pl
 from phenomolt.arrays import Flags
 from phenomolt.findings import DataError, Finding
 from phenomolt.records.calendar import Calendar
-from phenomolt.records.ledger import filled
+from phenomolt.records.ledger import matches
 from phenomolt.records.options import RecordOptions
-from phenomolt.records.schemes import Rule, open_export
+from phenomolt.records.schemes import RowFilter, open_export
 from phenomolt.tables import (
     Source,
-    Table,
     factorize,
     filter_columns,
     filter_mask,
     find_column,
     fold,
+    holds_dates,
     is_text,
     match_column,
     to_dates,
@@ -32,8 +32,6 @@ DAY_NUMBER_FORMATS = ("day_of_year", "day_of_season")
 
 _OPTION_OF_ROLE = {"score_low": "score_range", "score_high": "score_range"}
 _SPECIES_COLUMNS = {"species", "speciesname", "speciescode", "spp", "taxon"}
-# Numbers from here on are dates: spreadsheets count 1970 so, and 20200114 is larger still.
-_SMALLEST_DATE_NUMBER = 25_569
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,24 +84,14 @@ def load(
 ) -> Loaded:
     """Read what `options` point to, and the columns named. A derived season is left for later."""
     expect = [*_roles(options).values(), *options.feather_columns, *covariates, *keys]
-    rules: list[Rule] = []
-    findings: list[Finding] = []
-    if options.scheme is None:
-        table = Table.open(
-            source,
-            expect=expect,
-            sheet=options.sheet,
-            encoding=options.encoding,
-            missing=options.missing,
-        )
-    else:
-        table, options, rules, findings = open_export(source, options, expect)
+    export = open_export(source, options, expect)
+    table, options = export.table, export.options
     names = table.names
     _require_roles(options, names)
 
     roles = {
         role: find_column(names, wanted, _OPTION_OF_ROLE.get(role, role))
-        for role, wanted in _roles(options).items()
+        for role, wanted in {**_roles(options), **export.roles}.items()
     }
     if species := [name for name in names if fold(name) in _SPECIES_COLUMNS]:
         roles["species"] = species[0]
@@ -111,10 +99,10 @@ def load(
     mentioned = [] if options.where is None else filter_columns(options.where, names)
     modelled, grouped = _find_named(names, covariates), _find_named(names, keys, "by")
     filtered = _find_named(names, mentioned, "where")
-    ruled = [find_column(names, rule.column) for rule in rules]
-    needed = [*roles.values(), *feathers, *ruled, *(modelled | grouped | filtered).values()]
-    # These are too various to gain from a dictionary.
-    various = {roles.get("id"), roles.get("score"), *modelled.values()}
+    judged = [find_column(names, each.column) for each in export.filters]
+    needed = [*roles.values(), *feathers, *judged, *(modelled | grouped | filtered).values()]
+    # Ids and scores are too various to gain from a dictionary, and covariates would be factors.
+    various = {*map(roles.get, ("id", "score", "season")), *modelled.values()}
     frame, rows = table.read(list(dict.fromkeys(needed)), compact=set(needed) - various)
     if rows.is_empty():
         raise DataError("The table has no rows.")
@@ -132,10 +120,10 @@ def load(
             terms[SEASON] = columns["season"] if options.season else _seasons(when, options)
         order = options.date_format if options.date_format in ("dmy", "mdy") else None
         exclusions.append(Exclusion(WHERE, ~filter_mask(options.where, terms, order).to_numpy()))
-    exclusions += [_apply(rule, read[name]) for rule, name in zip(rules, ruled, strict=True)]
+    exclusions += map(_apply, export.filters, (read[name] for name in judged))
     named = {spelling: read[name] for spelling, name in (modelled | grouped).items()}
     wings = [read[name] for name in feathers]
-    return Loaded(options, rows, when, columns, wings, named, exclusions, findings)
+    return Loaded(options, rows, when, columns, wings, named, exclusions, table.findings)
 
 
 def _find_named(names: Sequence[str], wanted: Sequence[str], role: str = "") -> dict[str, str]:
@@ -166,19 +154,14 @@ def _require_roles(options: RecordOptions, names: Sequence[str]) -> None:
 
 def _read_when(column: pl.Series, date_format: str | None) -> pl.Series:
     """Dates as Date, or day numbers as Float64. What is neither is null."""
-    if column.dtype.is_temporal() or date_format not in (None, *DAY_NUMBER_FORMATS):
-        if date_format in DAY_NUMBER_FORMATS:
-            raise DataError(f"`date_format` is {date_format!r}, but {column.name!r} holds dates.")
+    if date_format in DAY_NUMBER_FORMATS and column.dtype.is_temporal():
+        raise DataError(f"`date_format` is {date_format!r}, but {column.name!r} holds dates.")
+    if date_format not in DAY_NUMBER_FORMATS and holds_dates(column, date_format):
         return to_dates(column, date_format, strict=False)
-    if is_text(column) or column.dtype == pl.Enum:
-        positions, values = factorize(column)
-        numbers = to_numbers(values, strict=False).gather(positions)
-    else:
-        numbers = to_numbers(column, strict=False)
-    small = np.count_nonzero(numbers.to_numpy() < _SMALLEST_DATE_NUMBER)
-    if date_format is not None or 2 * small >= np.count_nonzero(filled(column)):
-        return numbers
-    return to_dates(column, strict=False)
+    if not (is_text(column) or column.dtype == pl.Enum):
+        return to_numbers(column, strict=False)
+    positions, values = factorize(column)
+    return to_numbers(values, strict=False).gather(positions)
 
 
 def _seasons(when: pl.Series, options: RecordOptions) -> pl.Series:
@@ -187,7 +170,6 @@ def _seasons(when: pl.Series, options: RecordOptions) -> pl.Series:
     return Calendar(options.season_start).seasons(when)
 
 
-def _apply(rule: Rule, column: pl.Series) -> Exclusion:
-    positions, values = factorize(column)
-    passes = values.cast(pl.String).str.contains(rule.pattern).fill_null(False).to_numpy()
-    return Exclusion(rule.reason, ~passes[positions], column)
+def _apply(row_filter: RowFilter, column: pl.Series) -> Exclusion:
+    is_out = matches(column, row_filter.pattern) != row_filter.keeps_matches
+    return Exclusion(row_filter.reason, is_out, column)

@@ -82,7 +82,8 @@ def read_strings(
             f"A spreadsheet has rounded the feather scores in column {column.name!r}: "
             f"{ledger.cite(rounded, column)}. Export them again with the column formatted as text."
         )
-    if options.scheme == "safring":
+    is_safring = options.scheme == "safring"
+    if is_safring:
         if longer := ledger.count(rows_where([len(s) > _SAFRING_PRIMARIES for s in strings])):
             message = f"Read only the first ten feather scores of {plural(longer, 'record')}."
             ledger.note("feather_scores_shortened", message)
@@ -94,22 +95,27 @@ def read_strings(
     by_length = np.bincount(lengths, rows_each * ~(marks == STRAY).any(axis=1), MAX_FEATHERS + 3)
     is_number = np.array([string.isdecimal() for string in strings], dtype=bool)
     keeps_zeros = any(s[0] == "0" for s in strings if len(s) > 1 and s.isdecimal())
-    lost_zeros = options.feather_digits is not None or column.dtype.is_numeric()
-    lost_zeros |= "0" in strings and not keeps_zeros
+    lost_zeros = column.dtype.is_numeric() or ("0" in strings and not keeps_zeros)
+    # SAFRING's strings come in two widths, so a short one is no sign of a spreadsheet.
+    lost_zeros = (lost_zeros and not is_safring) or options.feather_digits is not None
     count = count or options.feather_digits or _usual_length(by_length, lost_zeros)
 
     # Whatever the width, a lone 0 can only be a wing of zeros.
     width, is_padded = count, np.array([s == "0" and count > 1 for s in strings], dtype=bool)
     if lost_zeros and set(strings) - {"", "0"}:
         width = options.feather_digits or _certain_width(by_length, count, column.name)
-        is_padded = is_number & (lengths < width)
+        # A ringer who scored nine feathers from a new innermost one has lost no zero.
+        is_whole = (marks[:, 0] == FULL) & (lengths >= _USUAL_PRIMARIES)
+        is_padded = is_number & (lengths < width) & ~(is_whole & (options.feather_digits is None))
     if padded := ledger.count(rows_where(is_padded)):
         ledger.note(
             "feather_scores_padded",
-            f"Restored leading zeros, to {width} digits, in {plural(padded, 'record')}: "
-            f"{ledger.cite(rows_where(is_padded), column)}.",
+            f"Restored leading zeros, to {width} digits, in {plural(padded, 'record')}",
+            cited=ledger.cite(rows_where(is_padded), column),
         )
         marks = _to_marks([s.zfill(width * pad) for s, pad in zip(strings, is_padded, strict=True)])
+    if is_safring and count == _SAFRING_PRIMARIES == marks.shape[1]:
+        marks[(marks != BLANK).sum(axis=1) == _USUAL_PRIMARIES, -1] = ABSENT
     return Marks(marks, positions, count, column)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import polars as pl
 
@@ -12,36 +12,66 @@ from phenomolt.findings import DataError
 from phenomolt.records.calendar import Calendar
 from phenomolt.tables import Missing, require_missing
 
+Column: TypeAlias = Annotated[str, "COLUMN"]
+
 _COLUMN_OPTIONS = ("date", "score", "state", "id", "season")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RecordOptions:
-    """Which columns hold what, and which rows to use. docs/records.md describes each option."""
+    """Which columns hold what, and which rows to use.
 
-    where: pl.Expr | str | None = None
-    window: tuple[str, str] | tuple[float, float] | None = None
-    date: str | None = None
-    date_format: str | None = None
-    score: str | None = None
-    score_range: tuple[float | str, float | str] | None = None
-    feathers: str | Sequence[str] | None = None
-    masses: str | Sequence[float] | None = None
+    Args:
+        date: The column of calendar dates or day numbers.
+        score: The column of progress, from 0 to 1 unless `score_range` says otherwise.
+        score_range: The scores for not started and finished, such as 0 and 100, or their columns.
+        feathers: A column of strings such as 555410000, or a column for each feather.
+        masses: Relative feather masses from the innermost, "passerine9" or "equal".
+        feather: Fit this feather alone, counted from 1.
+        feather_digits: The width to which strings that lost their leading zeros are padded.
+        exclude_suspended: Leave out wings with old and new feathers but none growing.
+        state: The column of categories: old, active, new or inactive.
+        codes: The state that each value of `state` means, or None to leave it out.
+        stages: The values of `state` in molt order, for more than three categories.
+        id: The column that names the animal, for recaptures.
+        season: The column that names the season, where dates are day numbers.
+        season_start: The date that is day 1, such as "08-01". It is otherwise chosen.
+        date_format: "dmy", "mdy", "ymd", "spreadsheet", "day_of_year", "day_of_season" or a
+            pattern such as "%d/%m/%Y". It is needed only where the dates are ambiguous.
+        where: The rows to keep, as SQL such as "sex = 'F' AND wing > 60" or a Polars expression.
+        window: The part of the year to keep, such as "07-01" and "12-31", or two day numbers.
+        subsample: Thin the non-molting records to suit a molt of this many days.
+        scheme: "euring", "demon" or "safring", whose columns and codes are known.
+        all_ages: With `scheme`, keep young and unaged birds.
+        uncertain_dates: With `scheme`, keep records whose date is not exact.
+        sheet: The sheet of a workbook. It is otherwise the one with the named columns.
+        encoding: The encoding of a text file, such as "utf-8" or "cp1250". It is otherwise guessed.
+        missing: Further values that mean blank, such as 999 and -99, for all columns or by column.
+    """
+
+    date: Column | None = None
+    score: Column | None = None
+    score_range: Annotated[tuple[float | str, float | str], "LIMIT"] | None = None
+    feathers: Column | Sequence[Column] | None = None
+    masses: Annotated[str | Sequence[float], "MASS"] | None = None
     feather: int | None = None
     feather_digits: int | None = None
     exclude_suspended: bool = False
-    state: str | None = None
-    codes: Mapping[Any, str | None] | None = None
+    state: Column | None = None
+    codes: Annotated[Mapping[Any, str | None], "VALUE=STATE"] | None = None
     stages: Sequence[Any] | None = None
-    id: str | None = None
-    season: str | None = None
-    season_start: str | None = None
-    scheme: str | None = None
+    id: Column | None = None
+    season: Column | None = None
+    season_start: Annotated[str, "MM-DD"] | None = None
+    date_format: Annotated[str, "FORMAT"] | None = None
+    where: pl.Expr | Annotated[str, "SQL"] | None = None
+    window: Annotated[tuple[str, str] | tuple[float, float], "DAY"] | None = None
+    subsample: Annotated[float, "DAYS"] | None = None
+    scheme: Annotated[str, "NAME"] | None = None
     all_ages: bool = False
     uncertain_dates: bool = False
-    subsample: float | None = None
-    sheet: str | None = None
-    encoding: str | None = None
+    sheet: Annotated[str, "NAME"] | None = None
+    encoding: Annotated[str, "NAME"] | None = None
     missing: Missing | None = None
 
     def __post_init__(self) -> None:

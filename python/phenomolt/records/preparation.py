@@ -1,6 +1,6 @@
 """The steps from a table to records, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +8,15 @@ import polars as pl
 
 from phenomolt.arrays import Flags, Floats
 from phenomolt.findings import DataError
-from phenomolt.records.animals import number_animals, report_animals
+from phenomolt.records.ages import settle_unaged
+from phenomolt.records.animals import number_animals, report_animals, steady_covariates
 from phenomolt.records.covariates import type_covariate
 from phenomolt.records.ledger import Ledger, filled
 from phenomolt.records.loading import SEASON, Loaded, load
 from phenomolt.records.options import RecordOptions
-from phenomolt.records.progress import Progress, read_progress
+from phenomolt.records.progress import MoltStatus, read_progress
 from phenomolt.records.records import ACTIVE, STATE, Records, describe_dropped, in_row_order
-from phenomolt.records.timing import Timing, check_dates, read_timing
+from phenomolt.records.timing import SeasonDays, check_dates, read_timing
 from phenomolt.tables import Source, to_labels, to_natural_type, to_numbers
 from phenomolt.text import plural
 
@@ -25,16 +26,23 @@ def prepare(
     options: RecordOptions,
     covariates: Sequence[str] = (),
     keep_unscored: bool = False,
+    labels: Collection[str] = (),
 ) -> Records:
     """Read and clean a table.
 
     With `keep_unscored`, a wing that has both a growing feather and one of unknown age becomes an
-    active record without a score. Otherwise it is left out.
+    active record without a score. Otherwise it is left out. `labels` are those `covariates` that
+    name levels or groups, and measure nothing.
     """
-    return clean(load(source, options, covariates), covariates, keep_unscored)
+    return clean(load(source, options, covariates), covariates, keep_unscored, labels)
 
 
-def clean(loaded: Loaded, covariates: Sequence[str] = (), keep_unscored: bool = False) -> Records:
+def clean(
+    loaded: Loaded,
+    covariates: Sequence[str] = (),
+    keep_unscored: bool = False,
+    labels: Collection[str] = (),
+) -> Records:
     ledger, progress, timing = judge_rows(loaded, keep_unscored)
     if timing.before_new_year is not None and loaded.columns.keys() >= {"id", "season"}:
         loaded = _with_years_as_seasons(loaded, timing.before_new_year, ledger)
@@ -69,12 +77,18 @@ def clean(loaded: Loaded, covariates: Sequence[str] = (), keep_unscored: bool = 
     frame = pl.DataFrame(table)
 
     species = _mixed_species(loaded, columns, ledger)
+    typed = pl.DataFrame(height=frame.height).with_columns(
+        type_covariate(
+            kept(column), name in labels, frame["row"], loaded.options.missing, ledger
+        ).alias(name)
+        for name, column in columns.items()
+    )
     if "id" in table:
         report_animals(frame, species, ledger)
-    typed = {name: type_covariate(kept(column), ledger) for name, column in columns.items()}
+        typed = steady_covariates(frame, typed, ledger) if columns else typed
     return Records(
         frame,
-        pl.DataFrame(typed or None, height=frame.height),
+        typed,
         in_row_order(ledger.dropped),
         loaded.options,
         tuple(ledger.findings),
@@ -82,7 +96,7 @@ def clean(loaded: Loaded, covariates: Sequence[str] = (), keep_unscored: bool = 
     )
 
 
-def judge_rows(loaded: Loaded, keep_unscored: bool) -> tuple[Ledger, Progress, Timing]:
+def judge_rows(loaded: Loaded, keep_unscored: bool) -> tuple[Ledger, MoltStatus, SeasonDays]:
     """Everything that does not depend on the model's covariates."""
     ledger = Ledger(loaded.rows)
     ledger.findings += loaded.findings
@@ -92,10 +106,13 @@ def judge_rows(loaded: Loaded, keep_unscored: bool) -> tuple[Ledger, Progress, T
     _require_records(ledger)
     progress = read_progress(loaded, ledger, keep_unscored)
     _require_records(ledger)
-    return ledger, progress, read_timing(loaded, progress.state, ledger)
+    timing = read_timing(loaded, progress.state, ledger)
+    if "age" in loaded.columns:
+        settle_unaged(loaded, progress.state, timing.days, ledger)
+    return ledger, progress, timing
 
 
-def season_column(loaded: Loaded, timing: Timing) -> pl.Series:
+def season_column(loaded: Loaded, timing: SeasonDays) -> pl.Series:
     """What `season` means in a table that has no column of that name."""
     if "season" in loaded.columns:
         return loaded.columns["season"]
@@ -132,7 +149,7 @@ def _require_records(ledger: Ledger) -> None:
 
 
 def _covariate_columns(
-    loaded: Loaded, names: Sequence[str], timing: Timing, ledger: Ledger
+    loaded: Loaded, names: Sequence[str], timing: SeasonDays, ledger: Ledger
 ) -> dict[str, pl.Series]:
     columns = {
         name: loaded.named[name] if name in loaded.named else season_column(loaded, timing)
@@ -169,7 +186,7 @@ def _mixed_species(
     return species
 
 
-def _subsample(progress: Progress, days: Floats, duration: float, ledger: Ledger) -> None:
+def _subsample(progress: MoltStatus, days: Floats, duration: float, ledger: Ledger) -> None:
     """Thin the non-molting records to their share of the days sampled.
 
     The method is that of Bonnevie (2010), Ostrich 81: 265-268.

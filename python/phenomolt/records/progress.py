@@ -22,20 +22,23 @@ _ROUNDING = 1e-9
 # Up to these shares, odd values are taken for slips. More mean that an option is wrong.
 _MOST_OUT_OF_RANGE = 0.01
 _MOST_UNLISTED = 0.05
+# A scheme has more codes than its reader knows, so even a small export holds a few.
+_UNLISTED_IN_ANY_EXPORT = 5
+_NINE_NEW, _TEN_NEW = 45, 50
 
 
 @dataclass(frozen=True)
-class Progress:
+class MoltStatus:
     state: np.ndarray
     score: Floats
     stage: np.ndarray | None
 
 
-def read_progress(loaded: Loaded, ledger: Ledger, keep_unscored: bool) -> Progress:
+def read_progress(loaded: Loaded, ledger: Ledger, keep_unscored: bool) -> MoltStatus:
     options, columns = loaded.options, loaded.columns
     wings = score_wings(loaded.feathers, options, ledger) if options.feathers else None
     if wings is not None:
-        score = wings.score
+        score = _with_totals(wings, loaded, ledger) if "total_score" in columns else wings.score
     elif options.score:
         score = _read_scores(loaded, ledger)
     else:
@@ -44,14 +47,43 @@ def read_progress(loaded: Loaded, ledger: Ledger, keep_unscored: bool) -> Progre
 
     stage = None
     if options.state:
-        declared, stage = _read_states(loaded, ledger)
+        declared, stage = _read_states(loaded, state != UNKNOWN, ledger)
         written = wings.written if wings else columns.get("score")
         state = _reconcile(declared, state, written, loaded, ledger)
         score = np.select([state == ACTIVE, state == OLD, state == NEW], [score, 0.0, 1.0], np.nan)
     if wings is not None:
         _settle_wings(wings, state, loaded, ledger, keep_unscored)
     ledger.drop(state == UNKNOWN, "no molt score or state")
-    return Progress(state, score, stage)
+    return MoltStatus(state, score, stage)
+
+
+def _with_totals(wings: Wings, loaded: Loaded, ledger: Ledger) -> Floats:
+    """The sum of the feathers' scores stands in where the feathers are not listed."""
+    written = loaded.columns["total_score"]
+    is_needed = filled(written) & ~filled(wings.written)
+    if not ledger.count(is_needed):
+        return wings.score
+    totals = to_numbers(written, strict=False).to_numpy()
+    is_total = (totals >= 0) & (totals <= _TEN_NEW)
+    advice = "Primary scores run from 0 to 50. For another range, give `score` and `score_range`."
+    ledger.reject(is_needed & ~is_total, "score out of range", written, "bad_scores", advice)
+    used = totals[is_needed & ledger.kept]
+    # Finished wings pile up at the highest score, which shows how many feathers were counted.
+    is_nine = (used == _NINE_NEW).sum() > ((used > 40) & (used < _TEN_NEW)).sum() / 2
+    if is_nine and (used == _NINE_NEW).sum() > 5 and used.max() > _NINE_NEW:
+        raise DataError(
+            f"Column {written.name!r} has finished wings at both 45 and 50, so it mixes counts of "
+            "nine and ten primaries. Fit them apart with `by` or `where`, or give `score` and "
+            "`score_range`."
+        )
+    full = _NINE_NEW if is_nine and used.max() == _NINE_NEW else _TEN_NEW
+    ledger.note(
+        "total_scores",
+        f"Progress is the primary score out of {full}, without masses, in "
+        f"{plural(len(used), 'record')} that list no feathers",
+        cited=ledger.cite(is_needed, written),
+    )
+    return np.where(is_needed & is_total, totals / full, wings.score)
 
 
 def _read_scores(loaded: Loaded, ledger: Ledger) -> Floats:
@@ -80,7 +112,7 @@ def _read_scores(loaded: Loaded, ledger: Ledger) -> Floats:
     if count := ledger.count(outside):
         advice = (
             "Set `score_range` to the values for not started and finished, such as (0, 100), or "
-            "leave these rows out with `where`."
+            "list a code for no score in `missing`."
         )
         if count > _MOST_OUT_OF_RANGE * ledger.count(
             (score != 0) & (score != 1) & (score == score)
@@ -109,7 +141,9 @@ def _read_numbers(column: pl.Series, ledger: Ledger) -> Floats:
     return numbers
 
 
-def _read_states(loaded: Loaded, ledger: Ledger) -> tuple[np.ndarray, np.ndarray | None]:
+def _read_states(
+    loaded: Loaded, is_scored: Flags, ledger: Ledger
+) -> tuple[np.ndarray, np.ndarray | None]:
     options, written = loaded.options, loaded.columns["state"]
     positions, values = factorize(written)
     if options.stages is None:
@@ -137,10 +171,20 @@ def _read_states(loaded: Loaded, ledger: Ledger) -> tuple[np.ndarray, np.ndarray
             if stages is None
             else "List them in `stages`, or leave them out with `where`."
         )
-        if not options.scheme and count > max(1, _MOST_UNLISTED * ledger.count(state != UNKNOWN)):
+        lost = unlisted & ~is_scored if stages is None else unlisted
+        faults, allowed = (
+            (ledger.count(lost), _UNLISTED_IN_ANY_EXPORT) if options.scheme else (count, 1)
+        )
+        if faults > max(allowed, _MOST_UNLISTED * ledger.count((state != UNKNOWN) | is_scored)):
             raise DataError(f"{message} {advice}")
-        ledger.report("unknown_codes", f"{message} Those records are left out.", advice)
-        ledger.drop(unlisted, f"state not in `{option}`", written)
+        if ledger.count(lost):
+            statement = f"{message} Left out {plural(ledger.count(lost), 'record')} for that"
+            ledger.report("unknown_codes", statement, advice, ledger.cite(lost, written))
+        else:
+            statement = f"{message} Their scores are used"
+            ledger.note("unknown_codes", statement, advice, ledger.cite(unlisted, written))
+        ledger.drop(lost, f"state not in `{option}`", written)
+        state[unlisted] = UNKNOWN
     ledger.drop(state == _SKIPPED, "state code set aside", written)
     if stages is not None:
         ledger.drop(state == UNKNOWN, "no stage")
@@ -188,18 +232,20 @@ def _reconcile(
     if loaded.options.scheme or loaded.options.feather:
         # A bird can be in molt while the feathers scored are not.
         declared = np.where((declared == ACTIVE) & (scored != UNKNOWN), scored, declared)
+    if loaded.options.scheme:
+        declared = np.where((declared == INACTIVE) & (scored != UNKNOWN), scored, declared)
     if loaded.options.feather:
         declared = np.where(declared == ACTIVE, scored, declared)
     agrees: Flags = (declared == scored) | ((declared == INACTIVE) & (scored != ACTIVE))
     conflict = ~agrees & (declared != UNKNOWN) & (scored != UNKNOWN)
     if count := ledger.count(conflict):
         pair = [pl.lit(column).cast(pl.String) for column in (loaded.columns["state"], written)]
-        both = pl.select(pl.concat_str(pair, separator=", ")).to_series()
+        both = pl.select(pl.concat_str(pair, separator=", ", ignore_nulls=True)).to_series()
         ledger.report(
             "state_contradicts_score",
-            f"Left out {plural(count, 'record')} whose state contradicts the score: "
-            f"{ledger.cite(conflict, both)}.",
+            f"Left out {plural(count, 'record')} whose state contradicts the score",
             "Correct them, or fit on the scores or the states alone.",
+            ledger.cite(conflict, both),
         )
         ledger.drop(conflict, "state contradicts the score", both)
     return np.where(declared == UNKNOWN, scored, declared)
@@ -221,6 +267,7 @@ def _settle_wings(
         ledger.note(
             "suspended_molt",
             f"Molt may be suspended in {plural(count, 'record')} with old and new feathers but "
-            f"none growing: {ledger.cite(suspended, wings.written)}.",
+            "none growing",
             "They are scored as they stand. Set `exclude_suspended` to leave them out.",
+            ledger.cite(suspended, wings.written),
         )

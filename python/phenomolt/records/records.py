@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Flags
-from phenomolt.findings import Finding
+from phenomolt.findings import Citation, Finding
 from phenomolt.records.calendar import Calendar
 from phenomolt.records.options import RecordOptions
-from phenomolt.tables import cite_rows
 
 STATES = ("old", "active", "new", "inactive")
 STATE = pl.Enum(STATES)
@@ -88,7 +87,7 @@ def describe_dropped(dropped: pl.DataFrame) -> list[str]:
     parts = dropped.partition_by("reason") if dropped.height else []
     return [
         f"{part.height:,} left out, {part['reason'][0]}: "
-        + cite_rows(part["row"], None if part["value"].has_nulls() else part["value"])
+        + str(Citation.of(part["row"], None if part["value"].has_nulls() else part["value"]))
         for part in sorted(parts, key=lambda part: -part.height)
     ]
 

@@ -7,77 +7,145 @@ from typing import Any
 import polars as pl
 
 from phenomolt.findings import DataError, Finding
+from phenomolt.records import places
 from phenomolt.records.options import RecordOptions
-from phenomolt.tables import Source, Table, find_column, match_column
+from phenomolt.tables import Source, Table, find_column, match_column, text_or_null
 
-# Positions from 1, in the EURING Exchange Code 2020 (v201) and its 60-field forerunner, 2000+.
+NOT_ADULT = "not aged as an adult"
+
+# Positions from 1, in the EURING Exchange Code 2020 and its forerunner, 2000+.
 _EURING_FIELDS = {
     1: "scheme",
-    3: "ring",
     8: "species",
     14: "sex",
     16: "age",
     21: "date",
     22: "date_accuracy",
-    38: "moult",
-    53: "primary_moult",
+    24: "place",
+    27: "condition",
+    34: "wing",
+    37: "mass",
+    52: "primary_score",
+    58: "place_name",
 }
-_EURING_WIDTHS = range(60, 66)
+# A spreadsheet drops empty last fields, and a separator after the last field adds one.
+_EURING_WIDTHS = range(38, 66)
+_SAFRING_SEXES = {"0": "U", "1": "M", "2": "F", "3": "M", "4": "F"}
 
 
 @dataclass(frozen=True)
-class Rule:
-    """Keep the rows whose `column` matches the `pattern`."""
+class RowFilter:
+    """Leaves out the rows whose `column` matches the `pattern`, or else those that do not."""
 
     column: str
     pattern: str
     reason: str
+    keeps_matches: bool = False
 
 
 @dataclass(frozen=True)
 class Scheme:
+    """`derive` gives further columns. `unaged` matches full-grown birds of unknown age."""
+
     columns: Mapping[str, str]
-    adults: Rule
-    exact_dates: Rule | None = None
+    derive: Callable[[Table], dict[str, pl.Expr]]
+    age: str
+    adult: str
+    unaged: str
+    unfit: Sequence[RowFilter] = ()
+    inexact_dates: RowFilter | None = None
     codes: Mapping[str, str | None] = field(default_factory=dict)
     date_format: str | None = None
-    opener: Callable[[Source], Table] | None = None
+    total_score: str | None = None
+    has_header: bool = True
 
 
-def _open_euring(source: Source) -> Table:
-    table = Table.open(source, header=False)
+@dataclass(frozen=True)
+class Export:
+    """A table, the options with a scheme's filled in, and the scheme's columns by role."""
+
+    table: Table
+    options: RecordOptions
+    roles: Mapping[str, str] = field(default_factory=dict)
+    filters: Sequence[RowFilter] = ()
+
+
+def _text(table: Table, name: str) -> pl.Expr:
+    found = match_column(table.names, name)
+    return text_or_null(pl.col(found).cast(pl.String)) if found else pl.lit(None, pl.String)
+
+
+def _euring_columns(table: Table) -> dict[str, pl.Expr]:
     if len(table.names) not in _EURING_WIDTHS:
         raise DataError(
-            "The EURING exchange code has 60 or 64 fields separated by '|', but this table has "
-            f"{len(table.names)}."
+            "The EURING exchange code has 57, 60 or 64 fields separated by '|', but this table "
+            f"has {len(table.names)}. The fixed-width code 2000 holds no molt."
         )
-    names = {table.names[position - 1]: name for position, name in _EURING_FIELDS.items()}
-    text = {name: pl.col(name).cast(pl.String).str.strip_chars() for name in names.values()}
-    # Dots pad a ring to ten characters, and dashes fill a field that was not recorded.
-    ring = text["ring"].str.replace_all(r"[. ]", "")
-    frame = (
-        table.frame.lazy()
-        .rename(names)
-        .with_columns(
-            ring=pl.when(ring.str.contains(r"[^-]")).then(text["scheme"] + " " + ring),
-            moult=pl.when(~text["moult"].is_in(["U", "-", "--"])).then(text["moult"]),
-            primary_moult=text["primary_moult"].str.strip_chars_end("-"),
-        )
-    )
-    return replace(table, frame=frame)
+
+    def at(position: int) -> pl.Expr:
+        """Dashes fill a field that was not recorded."""
+        names = table.names[position - 1 : position]
+        text = _text(table, names[0]) if names else pl.lit(None, pl.String)
+        return pl.when(text.str.strip_chars("-") != "").then(text)
+
+    in_degrees = places.coordinates(at(25), places.read_euring_position)
+    return {name: at(position) for position, name in _EURING_FIELDS.items()} | {
+        # Dots pad a ring to ten characters.
+        "ring": at(1) + " " + at(3).str.replace_all(r"[. ]", ""),
+        "moult": at(38).replace("U", None),
+        "primary_moult": at(53).str.strip_chars_end("-"),
+        **{
+            name: at(position).cast(pl.Float64, strict=False).fill_null(in_degrees[name])
+            for position, name in ((61, "latitude"), (62, "longitude"))
+        },
+    }
+
+
+def _demon_columns(table: Table) -> dict[str, pl.Expr]:
+    return _place_columns(table, "loc_id", "gridref", places.read_grid_reference)
+
+
+def _safring_columns(table: Table) -> dict[str, pl.Expr]:
+    columns = _place_columns(table, "Location_code", "pentad", places.read_pentad)
+    if match_column(table.names, "Sex"):
+        columns["sex"] = _text(table, "Sex").str.strip_suffix(".0").replace(_SAFRING_SEXES)
+    if scores := match_column(table.names, "Moult"):
+        # A lone 0 is also written long after molt, so it does not mean a wing of old feathers.
+        is_resting = _text(table, scores).str.contains(r"^0(\.0)?$")
+        columns["moult_state"] = pl.when(is_resting).then(pl.lit("inactive"))
+        columns[scores] = pl.when(~is_resting).then(pl.col(scores))
+    return columns
+
+
+def _place_columns(
+    table: Table, place: str, position: str, read: Callable[[pl.Series], pl.DataFrame]
+) -> dict[str, pl.Expr]:
+    """A column of the user's own with one of these names stays as it is."""
+    columns = {"place": _text(table, place)} if match_column(table.names, place) else {}
+    if match_column(table.names, position):
+        columns |= places.coordinates(_text(table, position), read)
+    return {name: values for name, values in columns.items() if not match_column(table.names, name)}
 
 
 # Above 9, EURING ages run on as letters. The BTO adds one after the digit, as in 3J.
-_EURING_ADULTS = Rule("age", r"^([4-9]|[A-Ha-h]$|[1-9]\d)", "not aged as an adult")
+_EURING_AGES: dict[str, Any] = {
+    "age": "age",
+    "adult": r"^([4-9]|[A-Za-z]$|[1-9]\d)",
+    "unaged": r"^2(\.0)?$",
+}
+_DEAD = r"^[1-3](\D|$)"
 
 SCHEMES = {
     "euring": Scheme(
         columns={"date": "date", "state": "moult", "feathers": "primary_moult", "id": "ring"},
-        adults=_EURING_ADULTS,
-        exact_dates=Rule("date_accuracy", r"^0$", "date not exact"),
+        derive=_euring_columns,
+        **_EURING_AGES,
+        unfit=[RowFilter("condition", _DEAD, "found dead")],
+        inexact_dates=RowFilter("date_accuracy", r"^0$", "date not exact", keeps_matches=True),
         codes={"M": "active", "X": "inactive", "B": "inactive", "J": None, "P": None},
         date_format="dmy",
-        opener=_open_euring,
+        total_score="primary_score",
+        has_header=False,
     ),
     "demon": Scheme(
         columns={
@@ -86,57 +154,77 @@ SCHEMES = {
             "feathers": "primary_moult",
             "id": "ring_no",
         },
-        adults=_EURING_ADULTS,
-        codes={"O": "old", "M": "active", "N": "new"},
+        derive=_demon_columns,
+        **_EURING_AGES,
+        unfit=[
+            RowFilter("finding_condition", _DEAD, "found dead"),
+            RowFilter("record_type", r"(?i)^[UFD]$", "a resighting or recovery"),
+        ],
+        inexact_dates=RowFilter("date_accuracy", r"[1-9]", "date not exact"),
+        codes={"O": "old", "N": "new", "J": None, "P": None} | dict.fromkeys("SME", "active"),
         date_format="dmy",
     ),
     "safring": Scheme(
-        columns={"date": "Startdate", "feathers": "Moult", "id": "Ringno"},
-        adults=Rule("Age", r"(?i)^(4(\.0)?|adult)$", "not aged as an adult"),
+        columns={"date": "Startdate", "state": "moult_state", "feathers": "Moult", "id": "Ringno"},
+        derive=_safring_columns,
+        age="Age",
+        adult=r"(?i)^([478](\.0)?|adult)$",
+        unaged=r"^0(\.0)?$",
     ),
 }
 _ALIASES = {"bto": "demon", "bto-demon": "demon"}
 
 
-def open_export(
-    source: Source, options: RecordOptions, expect: Sequence[str]
-) -> tuple[Table, RecordOptions, list[Rule], list[Finding]]:
-    """The table, the options filled in, the rules for keeping rows, and what was assumed."""
-    name = str(options.scheme).lower()
-    scheme = SCHEMES.get(_ALIASES.get(name, name))
+def open_export(source: Source, options: RecordOptions, expect: Sequence[str]) -> Export:
+    """Open a table as its scheme writes it, if `options` name a scheme."""
+    files: dict[str, Any] = {n: getattr(options, n) for n in ("sheet", "encoding", "missing")}
+    if options.scheme is None:
+        return Export(Table.open(source, expect=expect, **files), options)
+    name = _ALIASES.get(options.scheme.lower(), options.scheme.lower())
+    scheme = SCHEMES.get(name)
     if scheme is None:
         raise DataError(f"`scheme` is {options.scheme!r}, but must be one of {list(SCHEMES)}.")
-    if scheme.opener is not None:
-        table = scheme.opener(source)
-    else:
-        table = Table.open(source, expect=[*scheme.columns.values(), *expect], sheet=options.sheet)
+    expect = [*scheme.columns.values(), *expect] if scheme.has_header else []
+    table = Table.open(source, expect=expect, header=scheme.has_header, **files)
+    table = replace(table, frame=table.frame.lazy().with_columns(**scheme.derive(table)))
 
+    defaults = _defaults(scheme, options, table.names)
+    if defaults.get("masses"):
+        advice = "Give `masses`, such as 'passerine9', so that progress is steadier in time."
+        note = Finding("equal_masses", "All feathers weigh alike.", advice, "note")
+        table = replace(table, findings=(*table.findings, note))
+    roles = {}
+    if scheme.total_score and "feathers" in defaults and options.feather is None:
+        roles["total_score"] = scheme.total_score
+    filters = [*scheme.unfit, None if options.uncertain_dates else scheme.inexact_dates]
+    if not options.all_ages:
+        if not match_column(table.names, scheme.age):
+            raise DataError(
+                f"The table has no column {scheme.age!r}, so adults cannot be told from "
+                "juveniles. Set `all_ages` to use every record."
+            )
+        roles["age"], grown = scheme.age, f"({scheme.adult})|({scheme.unaged})"
+        filters.insert(0, RowFilter(scheme.age, grown, NOT_ADULT, keeps_matches=True))
+    present = [each for each in filters if each and match_column(table.names, each.column)]
+    return Export(table, replace(options, scheme=name, **defaults), roles, present)
+
+
+def _defaults(scheme: Scheme, options: RecordOptions, names: Sequence[str]) -> dict[str, Any]:
+    """The options that the scheme fills in."""
     taken = {"feathers"} if options.score else set()
     defaults: dict[str, Any] = {
         role: column
         for role, column in scheme.columns.items()
         if getattr(options, role) is None and role not in taken
-        if role == "date" or match_column(table.names, column)
+        if role == "date" or match_column(names, column)
     }
     if not (options.score or options.state or options.feathers or defaults.keys() - {"date", "id"}):
-        find_column(table.names, scheme.columns["feathers"], "feathers")
+        find_column(names, scheme.columns["feathers"], "feathers")
     if "state" in defaults and options.stages is None:
         defaults["codes"] = {**scheme.codes, **(options.codes or {})}
     if "date" in defaults:
         defaults["date_format"] = options.date_format or scheme.date_format
-
-    findings = []
     has_feathers = options.feathers or "feathers" in defaults
     if has_feathers and options.masses is None and options.feather is None:
         defaults["masses"] = "equal"
-        advice = "Give `masses`, such as 'passerine9', so that progress is steadier in time."
-        findings.append(Finding("equal_masses", "All feathers weigh alike.", advice, "note"))
-    if not options.all_ages and not match_column(table.names, scheme.adults.column):
-        raise DataError(
-            f"The table has no column {scheme.adults.column!r}, so adults cannot be told from "
-            "juveniles. Set `all_ages` to use every record."
-        )
-    rules = [] if options.all_ages else [scheme.adults]
-    if scheme.exact_dates and not options.uncertain_dates:
-        rules.append(scheme.exact_dates)
-    return table, replace(options, scheme=name, **defaults), rules, findings
+    return defaults

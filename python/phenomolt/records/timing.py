@@ -12,6 +12,7 @@ from phenomolt.records.ledger import Ledger, filled
 from phenomolt.records.loading import Loaded
 from phenomolt.records.records import ACTIVE
 from phenomolt.records.seasons import choose_season_start, is_cut_in_two
+from phenomolt.tables import refuse_placeholders
 
 _EARLIEST, _LATEST = -98_615, 84_006  # The years 1700 and 2200, in days from 1970.
 _FARTHEST_DAYS = 2 * YEAR
@@ -19,7 +20,7 @@ _WINDOW = "outside `window`"
 
 
 @dataclass(frozen=True)
-class Timing:
+class SeasonDays:
     """`seasons` are the years in which they began, and exist for calendar dates only.
 
     `before_new_year` exists where days of the year were made to count from another date.
@@ -46,11 +47,14 @@ def check_dates(loaded: Loaded, ledger: Ledger) -> None:
         ledger.reject(is_impossible, "impossible date", written, "bad_dates", "Check the year.")
     else:
         _check_day_numbers(numbers, written, ledger)
+        # Day 99 is a day like any other.
+        days = pl.Series(when.name, np.where(ledger.kept & (numbers // 1 != 99), numbers, np.nan))
+        refuse_placeholders(days, loaded.options.missing, loaded.rows)
     if loaded.options.window is not None and ledger.kept.any():
         ledger.drop(~_in_window(loaded, ledger), _WINDOW, written)
 
 
-def read_timing(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> Timing:
+def read_timing(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> SeasonDays:
     options = loaded.options
     if loaded.when.dtype != pl.Date:
         return _time_day_numbers(loaded, states, ledger)
@@ -68,7 +72,7 @@ def read_timing(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> Timing:
     days, seasons = calendar.to_days(dates)
     if options.season_start is not None:
         _warn_if_cut(days, states, calendar, ledger)
-    return Timing(days, calendar, seasons)
+    return SeasonDays(days, calendar, seasons)
 
 
 def _check_day_numbers(days: Floats, written: pl.Series, ledger: Ledger) -> None:
@@ -133,7 +137,7 @@ def _in_window(loaded: Loaded, ledger: Ledger) -> Flags:
     return _between(offsets, year_offset(first, "window"), year_offset(last, "window"))
 
 
-def _time_day_numbers(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> Timing:
+def _time_day_numbers(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> SeasonDays:
     options, days, name = loaded.options, loaded.when.to_numpy(), loaded.when.name
     is_active = (states == ACTIVE) & ledger.kept
     fits_a_year = not ledger.count((days < 0) | (days >= YEAR + 2))
@@ -147,7 +151,7 @@ def _time_day_numbers(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> Tim
                 "to span New Year. Set `season_start` to a date in the quiet part of the year, "
                 f"such as {Calendar.starting_at(start).season_start!r}."
             )
-        return Timing(days, Calendar("01-01") if options.date_format == "day_of_year" else None)
+        return SeasonDays(days, Calendar("01-01") if options.date_format == "day_of_year" else None)
 
     calendar = Calendar(options.season_start)
     shifted = days - calendar.offset + YEAR * (days < calendar.offset + 1)
@@ -170,8 +174,8 @@ def _time_day_numbers(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> Tim
             )
     _warn_if_cut(shifted if is_day_of_year else days, states, calendar, ledger)
     if is_day_of_year:
-        return Timing(shifted, calendar, before_new_year=days >= calendar.offset + 1)
-    return Timing(days, calendar)
+        return SeasonDays(shifted, calendar, before_new_year=days >= calendar.offset + 1)
+    return SeasonDays(days, calendar)
 
 
 def _warn_if_cut(days: Floats, states: np.ndarray, calendar: Calendar, ledger: Ledger) -> None:

@@ -1,26 +1,32 @@
 """The one place that reads users' tables. Text is read as text, and cast on purpose."""
 
-from phenomolt.tables.blanks import Missing, clean_text, refuse_placeholders, require_missing
+from phenomolt.tables.blanks import (
+    Missing,
+    clean_text,
+    refuse_placeholders,
+    require_missing,
+    text_or_null,
+)
 from phenomolt.tables.columns import find_column, fold, match_column
 from phenomolt.tables.dates import holds_dates, to_dates, to_timestamps
 from phenomolt.tables.filters import filter_columns, filter_mask
 from phenomolt.tables.sources import Source, Table, collect, read_columns, scan_table
 from phenomolt.tables.values import (
-    cite_rows,
     factorize,
     is_text,
     tidy_text,
+    to_covariate,
     to_labels,
     to_natural_type,
     to_numbers,
     unreadable,
+    whole_if_possible,
 )
 
 __all__ = [
     "Missing",
     "Source",
     "Table",
-    "cite_rows",
     "clean_text",
     "collect",
     "factorize",
@@ -35,11 +41,14 @@ __all__ = [
     "refuse_placeholders",
     "require_missing",
     "scan_table",
+    "text_or_null",
     "tidy_text",
+    "to_covariate",
     "to_dates",
     "to_labels",
     "to_natural_type",
     "to_numbers",
     "to_timestamps",
     "unreadable",
+    "whole_if_possible",
 ]

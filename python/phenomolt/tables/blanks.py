@@ -121,5 +121,5 @@ def refuse_placeholders(
             f"Column {numbers.name!r} holds {listed} in {cited}, far from its other values "
             f"({others.min():g} to {others.max():g}). If that means a blank, set `missing` to "
             f"{{{numbers.name!r}: [{listed}]}}. If it was measured, set `missing` to "
-            f"{{{numbers.name!r}: []}}."
+            f"{{{numbers.name!r}: []}}, which a command spells --missing {numbers.name}=."
         )

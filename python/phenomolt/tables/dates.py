@@ -1,5 +1,6 @@
 """Dates and times as people and spreadsheets write them."""
 
+from collections.abc import Sequence
 from datetime import date
 
 import polars as pl
@@ -14,15 +15,22 @@ ORDERS = ("dmy", "mdy", "ymd")
 _SERIAL_OF_1970 = 25_569
 _SERIALS = (3_654, 73_051)  # 1910 to 2100
 _YEARS = (1700, 2200)
+_SAMPLED = 10_000
 _MICROSECONDS_A_DAY = 86_400_000_000
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_ISO = r"^(19|20)\d\d-\d\d-\d\d$"
-_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
+_WEEKDAY = r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\W+"
 _CLOCK = (
     r"(?:^|t|,?\s+)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))?\s*"
     r"(?<half>[ap]m)?\s*(?:z|utc|gmt)?(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?"
 )
-_THREE_PARTS = r"^(\d+|[a-z]+)(?:st|nd|rd|th)?[-/., ]+(\d+|[a-z]+)(?:st|nd|rd|th)?[-/., ]+(\d+)\.?$"
+# Polars would read "Jun 2020" as 20 June, so only text of these shapes is given to it.
+_WHOLE_DATE = r"^(\d{4} \w+ \d\d?|\w+ \w+ \d\d(\d\d)?|\d{8}|\d\d?[a-z]{3}\d\d(\d\d)?)$"
+# In these, a space stands for any mark between the parts, and %B for "Jun" or "June".
+_CERTAIN_FORMATS = ("%Y %m %d", "%Y %B %d", "%d %B %Y", "%B %d %Y", "%d %B %y", "%B %d %y")
+_FORMATS_BY_ORDER = {
+    "dmy": ("%d %m %Y", "%d %m %y", "%d%m%Y"),
+    "mdy": ("%m %d %Y", "%m %d %y", "%m%d%Y"),
+    "ymd": ("%Y%m%d", "%y %m %d"),
+}
 
 
 def holds_dates(column: pl.Series, format: str | None = None) -> bool:
@@ -33,7 +41,7 @@ def holds_dates(column: pl.Series, format: str | None = None) -> bool:
     """
     if column.dtype.is_temporal() or format is not None:
         return column.dtype.is_temporal() or format != NUMBER
-    values = column.drop_nulls().unique()
+    values = column.drop_nulls().gather_every(1 + column.count() // _SAMPLED).unique()
     numbers = to_numbers(values, strict=False).drop_nulls()
     if 2 * numbers.len() < values.len():
         return True
@@ -54,12 +62,7 @@ def to_dates(column: pl.Series, format: str | None = None, *, strict: bool = Tru
     if column.dtype in (pl.Date, pl.Datetime):
         return column if column.dtype == pl.Date else column.dt.date()
     positions, values = factorize(column)
-    is_plain = format is None and values.dtype == pl.String and values.str.contains(_ISO).all()
-    if is_plain:
-        dates = values.str.to_date("%Y-%m-%d", strict=False)
-    else:
-        dates = _parse(values, format)["date"]
-    dates = dates.gather(positions).alias(column.name)
+    dates = _parse(values, format)["date"].gather(positions).alias(column.name)
     if strict:
         require_readable(column, dates, "dates")
     return dates
@@ -102,16 +105,20 @@ def _parse(values: pl.Series, format: str | None) -> pl.DataFrame:
         day=text.str.replace(_CLOCK, " ").str.replace(_WEEKDAY, "").str.strip_chars(),
         clock=text.str.extract_groups(_CLOCK),
     )
-    written = _parse_days(parts["day"].alias(values.name), format)
     serial = to_numbers(parts["day"].str.extract(r"^(\d{1,5}(?:[.,]\d+)?)$").str.replace(",", "."))
     low, high = (1, _SERIALS[1]) if format == SPREADSHEET else _SERIALS
     # Serial numbers hold times to a few microseconds only.
     seconds = (pl.when(serial.is_between(low, high)).then(serial) * 86_400).round().cast(pl.Int64)
-    microseconds = pl.coalesce(seconds % 86_400 * 1_000_000, _clock_microseconds())
-    return parts.select(
-        date=pl.coalesce(written, (seconds // 86_400 - _SERIAL_OF_1970).cast(pl.Date)),
-        microseconds=microseconds,
+    parts = parts.with_columns(
+        serial=(seconds // 86_400 - _SERIAL_OF_1970).cast(pl.Date),
+        microseconds=pl.coalesce(seconds % 86_400 * 1_000_000, _clock_microseconds()),
     )
+    positions, days = factorize(parts["day"].alias(values.name))
+    certain, ordered = _readings(days)
+    typed = ordered[format] if format in ORDERS else _in_one_order(days, ordered)
+    cells = certain.gather(positions).fill_null(parts["serial"])
+    cells = _swap_back(cells, typed.drop_nulls(), values.name, is_told=format in ORDERS)
+    return parts.select("microseconds", date=cells.fill_null(typed.gather(positions)))
 
 
 def _parse_pattern(text: pl.Series, pattern: str) -> pl.DataFrame:
@@ -142,11 +149,40 @@ def _clock_microseconds() -> pl.Expr:
     return pl.when(is_time).then((seconds * 1e6).round().cast(pl.Int64))
 
 
-def _parse_days(text: pl.Series, order: str | None) -> pl.Series:
-    """Dates in any mix of spellings, with one order of day and month for the whole column."""
-    readings = _readings(text)
-    if order in ORDERS:
-        return readings[order]
+def _readings(text: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
+    """The dates whose spelling shows its order, and the others under each of ORDERS."""
+    parts = (
+        text.str.replace(r"^(\d{7,8})\.0*$", "$1")
+        .str.replace(r"^(\d{7})$", "0$1")
+        .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
+        .str.replace(r"sept\b", "sep")
+        .str.replace_all(r"[-/., ]+", " ")
+        .str.strip_chars_end()
+        .str.extract(_WHOLE_DATE)
+    )
+
+    def read(formats: Sequence[str], where: pl.Series | bool = True) -> pl.Expr:
+        return pl.when(where).then(pl.coalesce(_read_as(parts, format) for format in formats))
+
+    certain = pl.select(read(_CERTAIN_FORMATS)).to_series()
+    # Two digits of a year come first only in 20-01-14, or 14.01.20 would always be ambiguous.
+    may_lead = text.str.contains(r"^(\d\d-\d\d-\d\d|\d{8}(\.0*)?)$")
+    return certain, pl.select(
+        read(formats, certain.is_null() & (may_lead | (order != "ymd"))).alias(order)
+        for order, formats in _FORMATS_BY_ORDER.items()
+    )
+
+
+def _read_as(text: pl.Series, format: str) -> pl.Expr:
+    dates = pl.lit(text).str.to_date(format, strict=False, cache=False)
+    year = dates.dt.year()
+    if "%y" in format:  # The latest such year that is not in the future.
+        return pl.when(year > date.today().year).then(dates.dt.offset_by("-100y")).otherwise(dates)
+    return pl.when(year.is_between(*_YEARS)).then(dates)
+
+
+def _in_one_order(text: pl.Series, readings: pl.DataFrame) -> pl.Series:
+    """The reading that the whole column supports, named for its order."""
     counts = {name: readings[name].count() for name in ORDERS}
     best, rival = sorted(ORDERS, key=lambda name: -counts[name])[:2]
     chosen, other = readings[best], readings[rival]
@@ -171,60 +207,35 @@ def _parse_days(text: pl.Series, order: str | None) -> pl.Series:
     return chosen
 
 
-def _readings(text: pl.Series) -> pl.DataFrame:
-    """The dates under each of ORDERS. Spellings that need no order read alike under all."""
-    raw = pl.first().str.replace(r"^(\d{7,8})\.0*$", "$1")
-    groups = raw.str.extract_groups(_THREE_PARTS)
-    parts = text.to_frame().select(
-        digits=pl.when(raw.str.contains(r"^\d{7,8}$")).then(raw.str.zfill(8)),
-        first=groups.struct[0],
-        second=groups.struct[1],
-        third=groups.struct[2],
-        dashed=raw.str.contains(r"^\d\d-\d\d-\d\d$"),
+def _swap_back(cells: pl.Series, typed: pl.Series, name: str, is_told: bool) -> pl.Series:
+    """Undo the work of a spreadsheet that expected the other order of day and month.
+
+    It makes date `cells` of days 1 to 12, swapped, and leaves the later days as they were `typed`.
+    """
+    dates = pl.first().dt
+    swap = pl.when(dates.day() <= 12).then(
+        pl.date(dates.year(), dates.day().clip(1, 12), dates.month())
     )
-    first, second, third, digits = (pl.col(name) for name in ("first", "second", "third", "digits"))
-    parts = parts.with_columns(
-        certain=pl.coalesce(
-            pl.when(first.str.len_bytes() == 4).then(_date(first, _month(second), third)),
-            pl.when(first.str.len_bytes() <= 2).then(_date(third, _named_month(second), first)),
-            _date(third, _named_month(first), second),
-        ),
-        compact=_date(digits.str.head(4), digits.str.slice(4, 2), digits.str.tail(2)),
+    swapped = cells.to_frame().select(swap).to_series()
+    moved = (swapped != cells).fill_null(False)
+    is_split = swapped.count() >= 0.95 * cells.count() and (
+        (typed.dt.day() > 12).sum() > 0.95 * typed.len()
     )
-    head, middle, year = digits.str.head(2), digits.str.slice(2, 2), digits.str.tail(4)
-    is_short = first.str.len_bytes() <= 2
-    return parts.select(
-        dmy=pl.coalesce(
-            "certain",
-            pl.when(is_short).then(_date(third, second, first)),
-            _date(year, middle, head),
-        ),
-        mdy=pl.coalesce(
-            "certain",
-            pl.when(is_short).then(_date(third, first, second)),
-            _date(year, head, middle),
-        ),
-        ymd=pl.coalesce("certain", "compact", pl.when("dashed").then(_date(first, second, third))),
-    )
+    if not is_split or cells.filter(moved).n_unique() < 3:
+        return cells
 
+    def distance(days: pl.Series) -> float:
+        ours, theirs = (d.dt.ordinal_day().unique().to_numpy() for d in (days.filter(moved), typed))
+        return float(abs((ours[:, None] - theirs + 182) % 365 - 182).min(axis=1).mean())
 
-def _named_month(text: pl.Expr) -> pl.Expr:
-    numbers = {name: str(number) for number, name in enumerate(_MONTHS, start=1)}
-    return text.str.head(3).replace_strict(numbers, default=None, return_dtype=pl.String)
-
-
-def _month(text: pl.Expr) -> pl.Expr:
-    return pl.coalesce(_named_month(text), text)
-
-
-def _date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
-    """A date from three pieces of text. A two-digit year is the latest not in the future."""
-    number = year.cast(pl.Int32, strict=False)
-    this_year = date.today().year
-    full = (
-        pl.when(year.str.len_bytes() == 2)
-        .then(this_year - (this_year - number) % 100)
-        .when(number.is_between(*_YEARS))
-        .then(number)
-    )
-    return pl.format("{}-{}-{}", full, month, day).str.to_date("%Y-%m-%d", strict=False)
+    # Dates that are right as they stand, as in a record of one month, lie near the typed ones.
+    if distance(swapped) > distance(cells) + 6:
+        return cells
+    if not is_told:
+        raise DataError(
+            f"A spreadsheet seems to have swapped the day and month of some dates in column "
+            f"{name!r}: days 13 to 31 are as typed, and the others are spelled differently. "
+            f"{cells.filter(moved)[0]} is then {swapped.filter(moved)[0]}. Set `date_format` to "
+            f"{typed.name!r} to swap them back."
+        )
+    return swapped.fill_null(cells)

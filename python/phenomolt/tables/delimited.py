@@ -1,18 +1,19 @@
 """CSV and its relatives."""
 
+import codecs
 import csv
 import gzip
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from phenomolt.findings import DataError
-from phenomolt.tables.columns import HEADER_SEARCH_ROWS, count_expected, find_header, name_columns
+from phenomolt.findings import DataError, Finding
+from phenomolt.tables.columns import HEADER_SEARCH_ROWS, find_header, fold, name_columns
 
 MAX_COLUMNS = 20_000
 MAX_BYTES = 64 << 30
@@ -22,30 +23,34 @@ MAX_CONVERTED_BYTES = 4 << 30
 SURPLUS = "\0surplus"
 
 _BLOCK_BYTES = 1 << 22
-_HEAD_BYTES = 1 << 20
 _SNIFFED_CHARACTERS = 4_000
-_SEPARATORS = ",;\t|"
-_BARE_RETURN = re.compile(rb"\r(?!\n)")
+_SEPARATORS = ",;\t| "
 
 
 def scan_delimited(
     path: Path, expect: Sequence[str], header: bool, encoding: str | None
-) -> pl.LazyFrame:
-    """Every column as text, and SURPLUS. Without a header, columns are column_1 and so on."""
-    is_scannable = encoding is None and all(
-        _is_scannable(block, header) for block in _blocks(path, MAX_BYTES)
-    )
-    content = path if is_scannable else _decode(path, encoding)
-    lines = _first_lines(content)
+) -> tuple[pl.LazyFrame, tuple[Finding, ...]]:
+    """Every column as text, and SURPLUS; and what a user should know of the decoding."""
+    codec = codecs.lookup(encoding or _guess_encoding(path)).name
+    errors = "replace" if encoding else "strict"
+    lines = _first_lines(next(_decode(path, codec, errors, MAX_BYTES), b""))
     if not any(line.strip() for line in lines):
         raise DataError(f"{path} is empty.")
     if "\0" in lines[0]:
-        raise DataError(f"{path} is not a table. Save it as CSV, Excel or Parquet.")
+        raise DataError(f"{path} is not a table. Save it as CSV, or give its `encoding`.")
     separator = _find_separator(lines, expect)
-    if header and (separator == " " or not is_scannable):
-        content = _requote(
-            content if isinstance(content, bytes) else _decode(path, encoding), separator, path
-        )
+
+    is_plain = codec.startswith("utf-8") and not (header and separator == " ")
+    is_damaged = False
+    for block in _decode(path, codec, errors, MAX_BYTES):
+        is_plain = is_plain and _is_plain(block, header)
+        is_damaged |= not block.isascii() and "\ufffd".encode() in block
+    content: Path | bytes = path
+    if not is_plain:
+        content = b"".join(_decode(path, codec, errors, MAX_CONVERTED_BYTES))
+        content = re.sub(rb"\r+\n?", b"\n", content)
+        if header and (separator == " " or b'"' in content):
+            content = _requote(content, separator, path)
         lines = _first_lines(content)
 
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -70,16 +75,24 @@ def scan_delimited(
         skip_lines=skipped,
         schema=dict.fromkeys([*name_columns(names), SURPLUS], pl.String),
         quote_char='"' if header else None,
+        encoding="utf8-lossy",
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,
         raise_if_empty=False,
         glob=False,
     )
-    if any(f'{separator} "' in line for line in lines):
+    if any(f'{separator} "' in line or (not header and line[0] == '"') for line in lines):
         # Polars takes a quote after a space for part of the value.
-        table = table.select(pl.all().str.replace(r'^ +"(.*)"$', "$1"))
-    return table
+        table = table.select(pl.all().str.replace(r'^ *"(.*)"$', "$1"))
+    advice = "If names look garbled, give the file's `encoding`, such as 'utf-8' or 'cp1250'."
+    if is_damaged:
+        statement = f"{path.name} has characters that cannot be read as {codec}, shown as \ufffd."
+        return table, (Finding("damaged_text", statement, advice),)
+    if not (encoding or codec.startswith("utf")):
+        statement = f"{path.name} is not UTF-8, and was decoded as {codec.removeprefix('sloppy-')}."
+        return table, (Finding("encoding", statement, advice, "note"),)
+    return table, ()
 
 
 def _blocks(path: Path, limit: int) -> Iterator[bytes]:
@@ -95,79 +108,67 @@ def _blocks(path: Path, limit: int) -> Iterator[bytes]:
             yield block + stream.readline(_BLOCK_BYTES)
 
 
-def _is_scannable(block: bytes, has_quoting: bool) -> bool:
-    """Whether these are lines of UTF-8 that Polars is sure to read as rows."""
-    if b"\r" in block and _BARE_RETURN.search(block):
-        return False
-    if has_quoting and b'"' in block:
-        codes = np.frombuffer(block, dtype=np.uint8)
-        is_quoted = np.logical_xor.accumulate(codes == ord('"'))
-        if is_quoted[-1] or (is_quoted & (codes == ord("\n"))).any():
-            return False
-    return block.isascii() or len(block.decode(errors="ignore").encode()) == len(block)
-
-
-def _decode(path: Path, encoding: str | None) -> bytes:
-    """The file as UTF-8, with line feeds."""
+def _guess_encoding(path: Path) -> str:
     import ftfy
 
-    raw = b"".join(_blocks(path, MAX_CONVERTED_BYTES))
-    text = ftfy.guess_bytes(raw)[0] if encoding is None else raw.decode(encoding, "replace")
-    return re.sub(r"\r+\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace")
+    # ASCII reads alike in all encodings, and UTF-16 needs an even number of bytes.
+    sample = next((block for block in _blocks(path, MAX_BYTES) if not block.isascii()), b"")
+    return ftfy.guess_bytes(sample + b" " * (len(sample) % 2))[1].removesuffix("-variants")
 
 
-def _first_lines(content: Path | bytes) -> list[str]:
-    head = next(_blocks(content, MAX_BYTES), b"") if isinstance(content, Path) else content
-    text = head[:_HEAD_BYTES].decode("utf-8-sig", "ignore")
-    return list(islice(io.StringIO(text), 2 * HEADER_SEARCH_ROWS))
+def _decode(path: Path, codec: str, errors: str, limit: int) -> Iterator[bytes]:
+    for text in codecs.iterdecode(_blocks(path, limit), codec, errors):
+        yield text.removeprefix("\ufeff").encode(errors="replace")
+
+
+def _first_lines(content: bytes) -> list[str]:
+    text = io.StringIO(content[:_BLOCK_BYTES].decode(errors="ignore"), newline=None)
+    return list(islice(text, 2 * HEADER_SEARCH_ROWS))
 
 
 def _find_separator(lines: Sequence[str], expect: Sequence[str]) -> str:
-    """The one that lays bare the expected names, or else the one that best fits the lines."""
-    sample = "".join(lines).replace("\0", "")
-    candidates = [separator for separator in _SEPARATORS if separator in sample]
-    found = {
-        separator: count_expected(
-            {cell.strip().strip('"') for line in lines for cell in line.split(separator)}, expect
-        )
-        for separator in [*candidates, " "]
-    }
-    best = max(found, key=found.__getitem__)
-    if found[best] >= 2 and (best != " " or not any(found[other] for other in candidates)):
-        return best
-    if len(candidates) < 2:
-        return candidates[0] if candidates else " " if len(expect) != 1 else ","
-
     from clevercsv import Detector
 
-    end = sample.find("\n", _SNIFFED_CHARACTERS)
-    dialect = Detector().detect(sample[:end] if end > 0 else sample, delimiters=candidates)
-    return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
+    def likeness_to_header(line: str) -> tuple[int, int]:
+        folded = fold(line)
+        return sum(fold(name) in folded for name in expect), sum(map(line.count, _SEPARATORS[:-1]))
+
+    header = max(lines, key=likeness_to_header)
+    allowed = [mark for mark in _SEPARATORS if mark in header and (mark, len(expect)) != (" ", 1)]
+    table = "".join(lines[lines.index(header) :]).replace("\0", "")
+    sample = table[: table.find("\n", _SNIFFED_CHARACTERS) + 1] or table
+    dialect = Detector().detect(sample, delimiters=allowed or [","])
+    return (dialect and dialect.delimiter) or [*allowed, ","][0]
+
+
+def _is_plain(block: bytes, has_quoting: bool) -> bool:
+    """Whether Polars is sure to read these lines as rows."""
+    if b"\r" in block and re.search(rb"\r(?!\n)", block):
+        return False
+    if not (has_quoting and b'"' in block):
+        return True
+    codes = np.frombuffer(block, dtype=np.uint8)
+    is_quoted = np.logical_xor.accumulate(codes == ord('"'))
+    return not (is_quoted[-1] or (is_quoted & (codes == ord("\n"))).any())
 
 
 def _requote(content: bytes, separator: str, path: Path) -> bytes:
-    """Rewrite the lines that Polars would misread.
-
-    It takes every line between two stray quotes, as in `5" mesh`, for one row.
-    """
-    output = io.BytesIO()
-    lines = enumerate(io.BytesIO(content), start=1)
-    for number, line in lines:
-        if separator == " " or line.count(b'"') % 2:
-            rest = chain([line], (later for _, later in lines))
-            line = _requote_row(rest, separator, f"line {number} of {path}")
-        output.write(line)
+    """Polars takes all the lines between two stray quotes, as in `5" mesh`, for one row."""
+    output, numbered = io.BytesIO(), enumerate(io.BytesIO(content), start=1)
+    for number, line in numbered:
+        if separator != " " and not line.count(b'"') % 2:
+            output.write(line)
+            continue
+        rest = chain([line], (later for _, later in numbered))
+        texts = (each.decode().strip(" \n") + "\n" for each in rest)
+        quote = f"A quote that opens in line {number} of {path}"
+        try:
+            row = next(csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True))
+        except csv.Error as error:
+            raise DataError(f"{quote} is not closed properly.") from error
+        for cell in row if len(row) > 2 else ():
+            if "\n" in cell and cell.count(separator) == cell.count("\n") * (len(row) - 1):
+                raise DataError(f"{quote} runs on over the rows below it.")
+        quoted = ('"' + cell.replace('"', '""') + '"' for cell in row)
+        output.write(f"{separator.join(quoted)}\n".encode())
     return output.getvalue()
-
-
-def _requote_row(lines: Iterable[bytes], separator: str, place: str) -> bytes:
-    texts = (line.decode().strip(" \n") + "\n" for line in lines)
-    try:
-        row = next(csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error as error:
-        raise DataError(f"A quote that opens in {place} is not closed properly.") from error
-    for cell in row if len(row) > 2 else ():
-        if "\n" in cell and cell.count(separator) == cell.count("\n") * (len(row) - 1):
-            raise DataError(f"A quote that opens in {place} runs on over the rows below it.")
-    quoted = ('"' + cell.replace('"', '""') + '"' for cell in row)
-    return f"{separator.join(quoted)}\n".encode()

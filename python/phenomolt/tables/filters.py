@@ -1,71 +1,98 @@
 """Users' row filters, on tables whose columns may all be text."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import islice, product
 
 import polars as pl
 
 from phenomolt.findings import DataError
 from phenomolt.tables.dates import to_dates
-from phenomolt.tables.values import factorize, is_text, tidy_text, to_numbers
+from phenomolt.tables.values import factorize, is_text, tidy_text, to_numbers, whole_if_possible
 
-_MOST_READINGS = 64
+_DATE = r"^\d+[-/. ]\w+[-/. ]\d\d"
+# Stands in for text such as "3J", which equals no number but is not blank.
+_NO_NUMBER = -(2**62)
 
 
 def filter_columns(where: pl.Expr | str, names: Sequence[str]) -> list[str]:
     """The columns that a filter mentions, as it spells them. A selector needs all the `names`."""
-    try:
-        expression = pl.sql_expr(where) if isinstance(where, str) else where
-    except pl.exceptions.PolarsError as error:
-        raise _unusable(where, error) from error
-    return list(dict.fromkeys(expression.meta.root_names())) or list(names)
+    return list(dict.fromkeys(_expression(where).meta.root_names())) or list(names)
 
 
 def filter_mask(
     where: pl.Expr | str, columns: Mapping[str, pl.Series], date_format: str | None = None
 ) -> pl.Series:
-    """Which rows pass. Text is compared as numbers or dates where the filter treats it so."""
-    readings = [
-        [form.alias(name) for form in _readings(c, date_format)] for name, c in columns.items()
-    ]
-    errors = []
-    for reading in islice(product(*readings), _MOST_READINGS):
-        frame = pl.DataFrame(reading)
-        try:
-            if isinstance(where, str):
-                mask = frame.sql(f"SELECT ({where}\n) FROM self").to_series()
-            else:
-                mask = frame.select(where).to_series()
-        except pl.exceptions.PolarsError as error:
-            errors.append(error)
-            continue
-        if mask.dtype != pl.Boolean or mask.len() not in (1, frame.height):
-            raise DataError(f"`where` must be true or false for each row, and {where} is not.")
-        return (
-            mask.fill_null(False).new_from_index(0, frame.height)
-            if mask.len() == 1
-            else (mask.fill_null(False))
-        )
-    raise _unusable(where, errors[0]) from errors[0]
+    """Which rows pass. Text is read as numbers or dates where the filter treats it so."""
+    try:
+        uses = _uses(_expression(where))
+        frame = pl.DataFrame({n: _typed(c, uses[n], date_format) for n, c in columns.items()})
+        is_sql = isinstance(where, str)
+        result = frame.sql(f"SELECT ({where}\n) FROM self") if is_sql else frame.select(where)
+    except pl.exceptions.PolarsError as error:
+        raise _unusable(where, error) from error
+    mask = result.to_series().fill_null(False) if result.dtypes[:1] == [pl.Boolean] else None
+    if mask is None or mask.len() not in (1, frame.height):
+        raise DataError(f"`where` must be true or false for each row, and {where} is not.")
+    return mask.new_from_index(0, frame.height) if mask.len() == 1 else mask
 
 
-def _readings(column: pl.Series, date_format: str | None) -> list[pl.Series]:
-    """The types that a column could be meant as, the likeliest first."""
-    if not is_text(column):
-        return [column]
+def _expression(where: pl.Expr | str) -> pl.Expr:
+    try:
+        return pl.sql_expr(where) if isinstance(where, str) else where
+    except pl.exceptions.PolarsError as error:
+        raise _unusable(where, error) from error
+
+
+def _uses(expression: pl.Expr) -> defaultdict[str, set[str]]:
+    """What each column is handled as: "text", "date", "number", or a "code" that must be equal."""
+    uses: defaultdict[str, set[str]] = defaultdict(set)
+    nodes = [expression]
+    while nodes:
+        node = nodes.pop()
+        operands = node.meta.pop()
+        nodes += operands
+        for column in filter(lambda operand: operand.meta.is_column(), operands):
+            applied = str(node).replace(str(column), "\0")
+            kinds = uses[column.meta.output_name()]
+            if re.search(r"\0\.(str\.|\w*cast\(String)", applied):
+                kinds.add("text")
+            for constant in filter(lambda operand: operand.meta.is_literal(), operands):
+                values = pl.select(constant).to_series()
+                values = values.explode() if values.dtype == pl.List else values
+                if values.dtype == pl.String:
+                    kinds.add("date" if values.str.contains(r"^\d{4}-\d\d-\d\d").all() else "text")
+                elif values.dtype.is_numeric():
+                    kinds.add("code" if re.search(r"[=!]=|is_in", applied) else "number")
+    return uses
+
+
+def _typed(column: pl.Series, uses: set[str], date_format: str | None) -> pl.Series:
+    if not (is_text(column) or (column.dtype == pl.Enum and uses & {"code", "number"})):
+        return column
     positions, values = factorize(column)
-    forms = [tidy_text(values)]
-    numbers = to_numbers(values, strict=False)
-    if numbers.count() == values.count():
-        whole = values.cast(pl.Int64, strict=False)
-        forms.insert(0, whole if whole.count() == values.count() else numbers)
-    elif values.str.contains(r"^\d+[-/. ]\w+[-/. ]\d\d").sum() > values.count() / 2:
-        forms.insert(0, to_dates(values, date_format, strict=False))
+    if "text" in uses:
+        typed = tidy_text(values)
+    elif uses == {"code"}:
+        typed = _codes(values)
+    elif "number" in uses or 2 * to_numbers(values, strict=False).count() > values.count():
+        typed = whole_if_possible(to_numbers(values, strict=False))
+    elif 2 * values.str.contains(_DATE).sum() > values.count():
+        typed = to_dates(values, date_format, strict=False)
     elif values.str.to_lowercase().is_in(["true", "false"]).all():
-        forms.insert(0, values.str.to_lowercase() == "true")
-    elif numbers.count():
-        forms.append(numbers)
-    return [form.gather(positions) for form in forms]
+        typed = values.str.to_lowercase() == "true"
+    else:
+        typed = tidy_text(values)
+    return typed.gather(positions)
+
+
+def _codes(values: pl.Series) -> pl.Series:
+    """Numbers to test for equality. "07" is 7, unless the column also has "7"."""
+    numbers = whole_if_possible(to_numbers(values, strict=False))
+    is_padded = values.str.contains(r"^0\d")
+    is_twin = is_padded & numbers.is_in(numbers.filter(~is_padded).implode())
+    is_other = values.is_not_null() & (numbers.is_null() | is_twin)
+    return numbers.set(is_other.fill_null(False), _NO_NUMBER)
 
 
 def _unusable(where: pl.Expr | str, error: Exception) -> DataError:

@@ -13,12 +13,12 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from phenomolt.findings import DataError, Finding
+from phenomolt.findings import Citation, DataError, Finding
 from phenomolt.tables.blanks import Missing, require_missing, text_or_null, without_missing
 from phenomolt.tables.columns import find_column, fold, name_columns
 from phenomolt.tables.delimited import SURPLUS, scan_delimited
 from phenomolt.tables.spreadsheets import read_workbook
-from phenomolt.tables.values import cite_rows
+from phenomolt.tables.values import to_labels
 
 # A path, a glob, a list of those, or a Polars or pandas frame. Naming pandas would import it.
 Source: TypeAlias = Any
@@ -62,6 +62,7 @@ class Table:
             missing: Further values that mean blank, for all columns or by column.
         """
         missing = require_missing(missing)
+        _require_encoding(encoding)
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
             return cls(source, missing=missing)
         if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
@@ -124,7 +125,8 @@ class Table:
         if dtype not in (pl.String, pl.Categorical):
             return without_missing(column, dtype, missing)
         text = without_missing(text_or_null(column.cast(pl.String)), dtype, missing)
-        return text.cast(pl.Categorical(pl.Categories.random())) if compact else text
+        is_compact = compact or dtype == pl.Categorical
+        return text.cast(pl.Categorical(pl.Categories.random())) if is_compact else text
 
 
 def scan_table(
@@ -162,6 +164,15 @@ def collect(table: pl.LazyFrame) -> pl.DataFrame:
         raise DataError(f"The table cannot be read: {cause}") from error
 
 
+def _require_encoding(encoding: str | None) -> None:
+    try:
+        "a".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError, ValueError):
+        raise DataError(
+            f"`encoding` must be a name such as 'utf-8', 'cp1250' or 'shift_jis', not {encoding!r}."
+        ) from None
+
+
 def _require_size(rows: int) -> None:
     if rows > MAX_ROWS:
         raise DataError(f"The table has over {MAX_ROWS:,} rows, which is the limit. Split it.")
@@ -169,7 +180,7 @@ def _require_size(rows: int) -> None:
 
 def _refuse_surplus(has_surplus: pl.Series) -> None:
     if has_surplus.any():
-        rows = cite_rows(has_surplus.arg_true() + 1)
+        rows = Citation.of(has_surplus.arg_true() + 1)
         raise DataError(
             f"There are more fields than the header names in {rows}. Name every column, and put "
             "quotes around values that hold the separator, such as numbers with a decimal comma."
@@ -210,8 +221,11 @@ def _scan_file(
             return Table(parquet)
         if signature in _WORKBOOK_SIGNATURES:
             return Table(read_workbook(path, expect, header, sheet), may_have_empty_rows=True)
-        return Table(scan_delimited(path, expect, header, encoding), may_have_empty_rows=True)
-    except (OSError, EOFError, UnicodeError, zlib.error, csv.Error, pl.exceptions.PolarsError) as e:
+        frame, findings = scan_delimited(path, expect, header, encoding)
+        return Table(frame, may_have_empty_rows=True, findings=findings)
+    except UnicodeError as error:
+        raise DataError(f"{path} cannot be decoded: {error}. Give its `encoding`.") from error
+    except (OSError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as e:
         raise DataError(f"{path} cannot be read: {str(e).splitlines()[0]}") from e
 
 
@@ -249,8 +263,9 @@ def _from_pandas_column(column: Any) -> pl.Series:
     if column.dtype.name == "category":
         levels = pl.Series(column.cat.categories.tolist(), strict=False)
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
-        is_text_levels = levels.dtype == pl.String
-        return (levels.cast(pl.Enum(levels)) if is_text_levels else levels).gather(codes)
+        if levels.dtype.is_numeric():
+            levels = to_labels(levels).cast(pl.String)
+        return (levels.cast(pl.Enum(levels)) if levels.dtype == pl.String else levels).gather(codes)
     values = column.to_numpy()
     if values.dtype.kind == "M":
         return pl.Series(values.astype("datetime64[us]"))

@@ -1,18 +1,13 @@
 """Text and numbers as people type them."""
 
 import math
-from collections.abc import Iterable
-from itertools import islice
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phenomolt.findings import DataError
+from phenomolt.findings import Citation, DataError
 from phenomolt.tables.blanks import PADDING, clean_text
-
-_EXAMPLES = 3
 
 _COMMA_GROUPS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _POINT_GROUPS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+,\d*$"
@@ -35,10 +30,8 @@ def tidy_text(column: pl.Series) -> pl.Series:
 def to_labels(column: pl.Series) -> pl.Series:
     """Ids or codes as whole numbers if that loses nothing: "007" and "7" may be different rings."""
     if column.dtype.is_float():
-        column = column.fill_nan(None)
-        numbers = column.cast(pl.Int64, strict=False)
-        return numbers if numbers.cast(column.dtype).equals(column) else column
-    if not is_text(column):
+        return whole_if_possible(column.fill_nan(None))
+    if not (is_text(column) or column.dtype == pl.Enum):
         return column
     text = column.cast(pl.String)
     if text.str.contains(r"^(0|-?[1-9][0-9]{0,17})(\.0)?$").all():
@@ -80,6 +73,11 @@ def to_numbers(column: pl.Series, *, strict: bool = True) -> pl.Series:
     return numbers
 
 
+def whole_if_possible(numbers: pl.Series) -> pl.Series:
+    whole = numbers.cast(pl.Int64, strict=False)
+    return whole if whole.cast(numbers.dtype).equals(numbers) else numbers
+
+
 def to_natural_type(column: pl.Series) -> pl.Series:
     """Text that is all numbers as Int64 or Float64; other text tidied."""
     if not is_text(column):
@@ -92,8 +90,23 @@ def to_natural_type(column: pl.Series) -> pl.Series:
         if numbers.null_count() > values.null_count():
             return tidy_text(values).gather(positions)
         numbers = numbers.gather(positions)
-    whole = numbers.cast(pl.Int64, strict=False)
-    return whole if whole.cast(pl.Float64).equals(numbers) else numbers
+    return whole_if_possible(numbers)
+
+
+def to_covariate(column: pl.Series, is_label: bool = False) -> pl.Series:
+    """A column for formulas. Categoricals stay categories, even if they look like numbers.
+
+    Codes that only name a level or a group, as `is_label` says, stay apart if they are equal as
+    numbers.
+    """
+    if column.dtype != pl.Categorical and not (is_label and is_text(column)):
+        return to_natural_type(column)
+    positions, values = factorize(column)
+    labels, natural = to_labels(values), to_natural_type(values)
+    if column.dtype == pl.Categorical and natural.dtype.is_numeric():
+        levels = labels.cast(pl.String).gather(natural.arg_sort()).drop_nulls()
+        return labels.cast(pl.String).cast(pl.Enum(levels.unique(maintain_order=True)))[positions]
+    return (natural if natural.n_unique() == labels.n_unique() else labels).gather(positions)
 
 
 def unreadable(column: pl.Series, cast: pl.Series) -> pl.Series:
@@ -112,18 +125,8 @@ def require_readable(column: pl.Series, cast: pl.Series, kind: str) -> None:
     if lost.len():
         raise DataError(
             f"Column {column.name!r} has values that are not {kind}: "
-            f"{cite_rows(lost + 1, column.gather(lost))}."
+            f"{Citation.of(lost + 1, column.gather(lost))}."
         )
-
-
-def cite_rows(rows: Any, values: Iterable[Any] | None = None) -> str:
-    """The first few rows, such as "row 3 ('x'), row 9 ('y') and 12 more"."""
-    cited = [f"row {row}" for row in rows[:_EXAMPLES]]
-    if values is not None:
-        shown = [repr(str(value)[:40]) for value in islice(values, _EXAMPLES)]
-        cited = [f"{row} ({value})" for row, value in zip(cited, shown, strict=True)]
-    more = len(rows) - _EXAMPLES
-    return ", ".join(cited) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _parse_numbers(text: pl.Series) -> pl.Series:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import polars as pl
 
 from phenomolt import tables
-from phenomolt.findings import DataError
+from phenomolt.findings import Citation, DataError
 from phenomolt.tables import Source
 
 # A column's name by role, such as {"time": "stamp"}, or by table and role: {"gps.time": "stamp"}.
@@ -201,7 +201,7 @@ def fixes_of(stream: Stream) -> pl.DataFrame:
     if inverted.height > fixes["semi_major"].count() / 20:
         raise DataError(
             f"In the {stream.name} table, the semi-major axis is shorter than the semi-minor in "
-            f"{tables.cite_rows(inverted['row'], inverted['semi_major'])}. Look for swapped "
+            f"{Citation.of(inverted['row'], inverted['semi_major'])}. Look for swapped "
             "columns, or for points that separate thousands."
         )
     written = pl.col("quality").str.to_uppercase().str.strip_suffix(".0").replace(_CLASS_SYNONYMS)
@@ -262,7 +262,7 @@ def dives_of(stream: Stream) -> pl.DataFrame:
     number = counts["bin"].str.extract(r"(\d+(?:\.\d+)?)").cast(pl.Float64)
     if number.has_nulls():
         odd = counts.filter(number.is_null())
-        cited = tables.cite_rows(odd["row"], odd["bin"])
+        cited = Citation.of(odd["row"], odd["bin"])
         raise DataError(f"In the dives table, bins need numbers to order them by: {cited}.")
     # "<10" comes before "10-20", and ">600" after "600".
     side = pl.col("bin").str.head(1).replace_strict({"<": -0.01, ">": 0.01}, default=0.0)
@@ -274,5 +274,5 @@ def _require_within(table: pl.DataFrame, role: str, largest: float) -> None:
     if outside.height:
         raise DataError(
             f"`{role}` must be from 0 to {largest:,.0f}, but the {role} table has "
-            f"{tables.cite_rows(outside['row'], outside[role])}. Leave missing values blank."
+            f"{Citation.of(outside['row'], outside[role])}. Leave missing values blank."
         )

@@ -10,7 +10,7 @@ import polars as pl
 
 from phenomolt.arrays import Floats
 from phenomolt.findings import Citation, DataError
-from phenomolt.tables import holds_dates, to_numbers, to_timestamps
+from phenomolt.tables import holds_dates, to_numbers, to_timestamps, whole_if_possible
 
 DAY = 86_400e6
 # The range of Python's dates, in days from 1970.
@@ -23,9 +23,7 @@ def read_times(column: pl.Series, date_format: str | None) -> pl.Series:
     if not holds_dates(column, date_format):
         if column.dtype.is_numeric():
             return column.fill_nan(None) if column.dtype.is_float() else column
-        numbers = to_numbers(column)
-        whole = numbers.cast(pl.Int64, strict=False)
-        return whole if whole.cast(pl.Float64).equals(numbers) else numbers
+        return whole_if_possible(to_numbers(column))
     if column.dtype in (pl.Date, pl.Datetime):
         outside = (~column.cast(pl.Date).to_physical().is_between(*_CALENDAR_DAYS)).arg_true()
         if len(outside):
