@@ -102,7 +102,7 @@ def fingerprint(loaded: Loaded, settings: object) -> str:
     columns = [loaded.when, *loaded.columns.values(), *loaded.feathers, *loaded.named.values()]
     for column in columns:
         plain = column.cast(pl.String) if is_text(column) else column
-        digest.update(f"{plain.dtype} {column.dtype == pl.Categorical}".encode())
+        digest.update(f"{plain.dtype} {column.dtype.base_type()}".encode())
         digest.update(plain.hash().to_numpy().data)
     for exclusion in loaded.exclusions:
         digest.update(np.packbits(exclusion.mask).data)

@@ -103,6 +103,7 @@ def load(
     needed = [*roles.values(), *feathers, *judged, *(modelled | grouped | filtered).values()]
     # Ids and scores are too various to gain from a dictionary, and covariates would be factors.
     various = {*map(roles.get, ("id", "score", "season")), *modelled.values()}
+    various -= {n for n in modelled.values() if isinstance(table.schema[n], pl.Categorical)}
     frame, rows = table.read(list(dict.fromkeys(needed)), compact=set(needed) - various)
     if rows.is_empty():
         raise DataError("The table has no rows.")

@@ -122,11 +122,10 @@ class Table:
     def _tidy(self, name: str, compact: bool) -> pl.Expr:
         column, dtype = pl.nth(self.schema.names().index(name)), self.schema[name]
         missing = self._missing_by_column.get(name, ())
-        if dtype not in (pl.String, pl.Categorical):
+        if not isinstance(dtype, pl.String | pl.Categorical):
             return without_missing(column, dtype, missing)
         text = without_missing(text_or_null(column.cast(pl.String)), dtype, missing)
-        is_compact = compact or dtype == pl.Categorical
-        return text.cast(pl.Categorical(pl.Categories.random())) if is_compact else text
+        return text.cast(pl.Categorical(pl.Categories.random())) if compact else text
 
 
 def scan_table(

@@ -99,11 +99,12 @@ def to_covariate(column: pl.Series, is_label: bool = False) -> pl.Series:
     Codes that only name a level or a group, as `is_label` says, stay apart if they are equal as
     numbers.
     """
-    if column.dtype != pl.Categorical and not (is_label and is_text(column)):
+    is_categorical = isinstance(column.dtype, pl.Categorical)
+    if not (is_categorical or (is_label and is_text(column))):
         return to_natural_type(column)
     positions, values = factorize(column)
     labels, natural = to_labels(values), to_natural_type(values)
-    if column.dtype == pl.Categorical and natural.dtype.is_numeric():
+    if is_categorical and natural.dtype.is_numeric():
         levels = labels.cast(pl.String).gather(natural.arg_sort()).drop_nulls()
         return labels.cast(pl.String).cast(pl.Enum(levels.unique(maintain_order=True)))[positions]
     return (natural if natural.n_unique() == labels.n_unique() else labels).gather(positions)
