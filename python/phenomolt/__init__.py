@@ -1,37 +1,64 @@
 """Estimate when animals molt and when their seasons change."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from phenomolt._core import __version__
 from phenomolt.findings import DataError, Finding
 
-# Each name loads on first use, so that a command pays only for what it needs.
-_HOMES = {
-    "MoltFit": "phenomolt.molt.results",
-    "MoltModel": "phenomolt.molt.model",
-    "compare": "phenomolt.molt.comparison",
-    "fit": "phenomolt.molt.model",
-    "fit_many": "phenomolt.molt.many",
-    "likelihood_ratio_test": "phenomolt.molt.comparison",
-    "load": "phenomolt.storage",
-    "pfmg": "phenomolt.records",
-    "plan": "phenomolt.studies",
-    "plot_estimates": "phenomolt.report.molt.estimates",
-    "simulate": "phenomolt.molt.simulation",
-}
+__all__ = [
+    "DataError",
+    "Finding",
+    "MoltFit",
+    "MoltModel",
+    "__version__",
+    "compare",
+    "fit",
+    "fit_many",
+    "hsmm",
+    "likelihood_ratio_test",
+    "load",
+    "pfmg",
+    "plan",
+    "plot_estimates",
+    "simulate",
+    "studies",
+    "telemetry",
+]
 
-_PACKAGES = ("hsmm", "studies", "telemetry")
+if TYPE_CHECKING:
+    from phenomolt import hsmm, studies, telemetry
+    from phenomolt.loading import load
+    from phenomolt.molt.api import MoltModel, fit
+    from phenomolt.molt.fit import MoltFit, likelihood_ratio_test
+    from phenomolt.molt.many.run import fit_many
+    from phenomolt.molt.simulation import simulate
+    from phenomolt.records import pfmg
+    from phenomolt.report.molt.estimates import plot_estimates
+    from phenomolt.results.comparison import compare
+    from phenomolt.studies import plan
+else:
+    # Each name loads on first use, so that a command pays only for what it needs.
+    _HOMES = {
+        "MoltFit": "phenomolt.molt.fit",
+        "MoltModel": "phenomolt.molt.api",
+        "compare": "phenomolt.results.comparison",
+        "fit": "phenomolt.molt.api",
+        "fit_many": "phenomolt.molt.many.run",
+        "likelihood_ratio_test": "phenomolt.molt.fit",
+        "load": "phenomolt.loading",
+        "pfmg": "phenomolt.records",
+        "plan": "phenomolt.studies",
+        "plot_estimates": "phenomolt.report.molt.estimates",
+        "simulate": "phenomolt.molt.simulation",
+    }
 
-__all__ = ["DataError", "Finding", "__version__", *_HOMES, *_PACKAGES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"phenomolt.{name}")
-    if name not in _HOMES:
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(_HOMES[name]), name)
+        if name in __all__:
+            return import_module(f"phenomolt.{name}")
         raise AttributeError(f"module 'phenomolt' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

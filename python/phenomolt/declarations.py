@@ -17,7 +17,18 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
-from typing import Annotated, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import (
+    Annotated,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    get_args,
+    get_origin,
+    overload,
+)
 
 Declared = TypeVar("Declared")
 Fields = ParamSpec("Fields")
@@ -53,6 +64,19 @@ def arguments_of(declaration: Callable[..., Any]) -> list[Argument]:
         Argument(name, parameter.annotation, parameter.default, explained.get(name, ""))
         for name, parameter in inspect.signature(declaration).parameters.items()
     ]
+
+
+@functools.cache
+def choices_of(declaration: type) -> dict[str, tuple[object, ...]]:
+    """The values that each field may take, for those annotated as a `Literal` or a flag."""
+    flags: dict[Any, tuple[object, ...]] = {bool: (False, True), bool | None: (None, False, True)}
+    found = {
+        field.name: get_args(field.type)
+        if get_origin(field.type) is Literal
+        else flags.get(field.type)
+        for field in fields(declaration)
+    }
+    return {name: choices for name, choices in found.items() if choices}
 
 
 def select(part: type[Declared], options: object, **changes: Any) -> Declared:

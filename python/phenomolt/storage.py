@@ -1,6 +1,5 @@
 """The saved form of every kind of fit: a zip of JSON, Parquet tables and NumPy arrays."""
 
-import dataclasses
 import datetime
 import io
 import json
@@ -8,7 +7,6 @@ import tokenize
 import zipfile
 import zlib
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +15,16 @@ import polars as pl
 
 from phenomolt._core import __version__
 from phenomolt.files import PathLike, replacing
-from phenomolt.findings import DataError, Finding
+from phenomolt.findings import DataError
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".phenomolt"
 MAX_BYTES = 32 * 2**30
 MAX_CELLS = 4 * 10**9
 MAX_MANIFEST_BYTES = 256 * 2**20
 
 _MANIFEST = "manifest.json"
-# The module whose `restore(saved)` rebuilds each kind. A file can name nothing else to import.
-_RESTORERS = {
-    "molt": "phenomolt.molt.saving",
-    "molt_many": "phenomolt.molt.many_results",
-    "seasons": "phenomolt.hsmm.saving",
-    "seasons_each": "phenomolt.hsmm.saving",
-}
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     ArithmeticError,
     AssertionError,
     AttributeError,
@@ -57,8 +48,9 @@ class Saved:
     """A fit as plain data.
 
     `settings` is anything that JSON holds, plus dates and non-finite numbers. Tuples and arrays
-    in it come back as lists, dataclasses as dicts, and all keys as text. `parts` are whole fits
-    inside this one. `version` is that of the package that made the fit.
+    in it come back as lists, and all keys as text. `parts` are whole fits inside this one, and
+    `run` is what a run of many fits knows this one by. `version` is that of the package that made
+    the fit, and `format` says which schema its contents follow.
     """
 
     kind: str
@@ -67,31 +59,20 @@ class Saved:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     parts: list["Saved"] = field(default_factory=list)
     version: str = __version__
+    format: int = FORMAT
+    run: dict[str, Any] = field(default_factory=dict)
 
 
 def save(saved: Saved, path: PathLike) -> Path:
     """Write a fit. An existing file is replaced only by a complete new one."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        manifest = {"format": FORMAT, "package": "phenomolt", **_pack(saved, archive, "")}
+        manifest = {"package": "phenomolt", **_pack(saved, archive, "")}
         # Strict JSON has no word for infinity, so a first pass tags such numbers.
         strict = json.loads(
             json.dumps(manifest, default=_plain), parse_constant=lambda word: {"$float": word}
         )
         archive.writestr(_member(_MANIFEST), json.dumps(strict, indent=1), zipfile.ZIP_DEFLATED)
     return Path(path)
-
-
-def load(path: PathLike) -> Any:
-    """Reopen a fit that `save` wrote. Nothing in the file is run as code."""
-    saved = read(path)
-    try:
-        return restore(saved)
-    except _SIGNS_OF_DAMAGE as error:
-        raise _damaged(path, error) from error
-
-
-def restore(saved: Saved) -> Any:
-    return import_module(_RESTORERS[saved.kind]).restore(saved)
 
 
 def read(path: PathLike) -> Saved:
@@ -103,19 +84,18 @@ def read(path: PathLike) -> Saved:
         raise
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except _SIGNS_OF_DAMAGE as error:
-        raise _damaged(path, error) from error
+    except SIGNS_OF_DAMAGE as error:
+        raise damaged(path, error) from error
 
 
-def pack_finding(finding: Finding) -> dict[str, Any]:
-    return {name: getattr(finding, name) for name in ("code", "message", "advice", "severity")}
+def newer(path: PathLike, version: object, unknown: str) -> DataError:
+    return DataError(
+        f"{path} was saved by phenomolt {version} in a newer format ({unknown}). This is "
+        f"phenomolt {__version__}, which reads formats up to {FORMAT}. Upgrade to open it."
+    )
 
 
-def unpack_finding(code: str, message: str, advice: str, severity: Any) -> Finding:
-    return Finding(code, message, advice, severity)
-
-
-def _damaged(path: PathLike, error: BaseException) -> DataError:
+def damaged(path: PathLike, error: BaseException) -> DataError:
     if isinstance(error, MemoryError):
         return DataError(f"{path} is damaged, or too large for this computer's memory.")
     return DataError(
@@ -141,9 +121,11 @@ def _pack(saved: Saved, archive: zipfile.ZipFile, folder: str) -> dict[str, Any]
         np.save(buffer, array, allow_pickle=False)
         archive.writestr(_member(f"{folder}{name}.npy"), buffer.getbuffer())
     return {
+        "format": saved.format,
         "kind": saved.kind,
         "version": saved.version,
         "settings": saved.settings,
+        "run": saved.run,
         "tables": list(saved.tables),
         "arrays": list(saved.arrays),
         "parts": [
@@ -162,12 +144,8 @@ def _manifest(archive: zipfile.ZipFile, path: PathLike) -> dict[str, Any]:
             f"{MAX_MANIFEST_BYTES >> 20} MiB are settings."
         )
     manifest = json.loads(archive.read(_MANIFEST), object_hook=_untag)
-    if manifest["format"] > FORMAT or manifest["kind"] not in _RESTORERS:
-        raise DataError(
-            f"{path} was saved by phenomolt {manifest.get('version')} in a newer format "
-            f"({manifest.get('kind')}, format {manifest['format']}). This is phenomolt "
-            f"{__version__}, which reads format {FORMAT}. Upgrade phenomolt to open it."
-        )
+    if manifest["format"] > FORMAT:
+        raise newer(path, manifest.get("version"), f"format {manifest['format']}")
     return dict(manifest)
 
 
@@ -186,7 +164,10 @@ def _unpack(entry: dict[str, Any], archive: zipfile.ZipFile, folder: str) -> Sav
     parts = [
         _unpack(part, archive, f"{folder}{index}/") for index, part in enumerate(entry["parts"])
     ]
-    return Saved(entry["kind"], entry["settings"], tables, arrays, parts, entry["version"])
+    # The parts of a file in format 1 do not state theirs.
+    format, run = int(entry.get("format", 1)), dict(entry.get("run", {}))
+    kind, settings, version = str(entry["kind"]), entry["settings"], entry["version"]
+    return Saved(kind, settings, tables, arrays, parts, version, format, run)
 
 
 def _table(parquet: bytes) -> pl.DataFrame:
@@ -201,10 +182,6 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, datetime.date):
         return {f"${'datetime' if isinstance(value, datetime.datetime) else 'date'}": str(value)}
-    if isinstance(value, Finding):
-        return pack_finding(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
     raise TypeError(f"a saved fit cannot hold a {type(value).__name__}")
 
 

@@ -16,7 +16,7 @@ import phenomolt as ph
 from phenomolt import folders
 from phenomolt.cli import main
 from phenomolt.folders import output_folder
-from phenomolt.molt import many
+from phenomolt.results import many
 
 SINGLE = {"fit.phenomolt", "summary.csv", "dropped.csv", "report.html"}
 GROUPED = SINGLE - {"dropped.csv"} | {"failures.csv", "warnings.csv"}

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from phenomolt import _core
-from phenomolt.assessment.intervals import profile_limits
 from phenomolt.inference import examine, maximize, sample
+from phenomolt.inference.intervals import profile_limits
 from phenomolt.parallel import thread_pool
 
 START = np.array([3.0, -2.0])

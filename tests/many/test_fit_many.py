@@ -6,9 +6,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import phenomolt as ph
-from phenomolt.molt import many
 from phenomolt.parallel import seed_for
 from phenomolt.records import Calendar
+from phenomolt.results import many
 
 BAYES = {"date": "date", "score": "score", "draws": 200}
 ML = {"date": "date", "score": "score", "method": "ml"}

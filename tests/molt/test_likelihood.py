@@ -131,7 +131,7 @@ def test_posterior_gradient_matches_finite_differences(table, arguments):
 @pytest.mark.parametrize("arguments", VARIANTS, ids=str)
 def test_units_add_up_to_the_whole(table, arguments):
     model = ph.MoltModel(table, **({"date": "day", "score": "score"} | arguments))
-    likelihood, values = model.likelihood, model.peak.values
+    likelihood, values = model.peak.target.likelihood, model.peak.values
     pointwise, counts = likelihood.pointwise(values)[0], likelihood.units.counts
     assert pointwise @ counts == pytest.approx(likelihood.evaluate(values)[0][0])
     chosen = np.array([7, 2, len(counts) - 1])

@@ -112,7 +112,9 @@ def test_fixed_parameters_stay_put():
     assert values["duration"] == 70
     assert fitted.aic == pytest.approx(4 - 2 * fitted.model.log_likelihood(values))
     assert fit(table, fixed={"duration": 70}).draws["duration"].unique().to_list() == [70]
-    assert fit(table, fixed=TRUTH, method="ml").aic > fitted.aic - 100
+    held = fit(table, fixed=TRUTH, method="ml")
+    assert held.aic == pytest.approx(-2 * fitted.model.log_likelihood(TRUTH))
+    assert held.log_likelihood < fit(table, method="ml").log_likelihood
 
 
 def log_prior_in_parameters(model, position):
@@ -121,7 +123,7 @@ def log_prior_in_parameters(model, position):
     free = [model.parameters.index[name] for name in target.coordinate_names]
     steps = 1e-6 * np.eye(len(position))
     slopes = (target.values(position + steps) - target.values(position - steps))[:, free] / 2e-6
-    log_likelihood = model.likelihood.evaluate(target.values(position[None]))[0][0]
+    log_likelihood = target.likelihood.evaluate(target.values(position[None]))[0][0]
     log_posterior = target.density.evaluate(position[None])[0][0]
     return log_posterior - log_likelihood - np.linalg.slogdet(slopes)[1]
 

@@ -4,10 +4,10 @@ from arviz_stats.base import array_stats
 from scipy import optimize, stats
 
 from phenomolt import _core
-from phenomolt.assessment.intervals import bootstrap, profile_limits
-from phenomolt.assessment.loo import cross_validate
-from phenomolt.assessment.psis import leave_one_out
 from phenomolt.inference import maximize
+from phenomolt.inference.intervals import bootstrap, profile_limits
+from phenomolt.inference.loo import cross_validate
+from phenomolt.inference.psis import leave_one_out
 
 
 def normal_mean(count, seed):

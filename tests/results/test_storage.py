@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phenomolt import DataError, storage
+from phenomolt import DataError, load, storage
 from phenomolt.files import csv_text, file_name, replacing
 
 SAVED = storage.Saved(
@@ -50,7 +50,7 @@ def test_truncated_file(whole, share):
     cut = whole.with_name("cut")
     cut.write_bytes(whole.read_bytes()[: int(share * whole.stat().st_size)])
     with pytest.raises(DataError, match="truncated"):
-        storage.load(cut)
+        load(cut)
 
 
 @given(share=st.floats(0, 1, exclude_max=True), mask=st.integers(1, 255))
@@ -66,13 +66,13 @@ def test_a_changed_byte_is_noticed_or_harmless(whole, share, mask):
     np.testing.assert_array_equal(saved.arrays["draws"], SAVED.arrays["draws"])
 
 
-@pytest.mark.parametrize("change", [{"format": 2}, {"kind": "json"}])
+@pytest.mark.parametrize("change", [{"format": storage.FORMAT + 1}, {"kind": "json"}])
 def test_newer_format(whole, tmp_path, change):
     def edit(text):
         return json.dumps(json.loads(text) | change)
 
     with pytest.raises(DataError, match=r"newer format.*Upgrade"):
-        storage.load(rewritten(whole, tmp_path / "new", "manifest.json", edit))
+        load(rewritten(whole, tmp_path / "new", "manifest.json", edit))
 
 
 def test_pickled_array_is_refused(whole, tmp_path):
@@ -90,7 +90,7 @@ def test_size_limit(whole, monkeypatch):
 
 def test_missing_file(tmp_path):
     with pytest.raises(DataError, match="No such file"):
-        storage.load(tmp_path / "absent")
+        load(tmp_path / "absent")
 
 
 def test_failed_save_keeps_the_old_file(tmp_path):

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
-from phenomolt.arrays import Floats
-from phenomolt.molt import native
+from phenomolt.arrays import Floats, Numbers
+from phenomolt.molt.density import native
 
 from ._inference import Density
 from ._model import Layout
@@ -15,4 +15,4 @@ class MoltLikelihood:
     def log_capture_rate(self, parameters: Sequence[float], spread: list[Floats]) -> Floats: ...
 
 def molt_log_progress_between(lower: float, upper: float, spread: list[Floats]) -> Floats: ...
-def molt_distinct_units(records: native.Observations) -> native.Numbers: ...
+def molt_distinct_units(records: native.Observations) -> Numbers: ...

@@ -2,18 +2,27 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import polars as pl
 
 from phenomolt.cli import output
-
-if TYPE_CHECKING:
-    import polars as pl
+from phenomolt.cli.fit import FILES, present
+from phenomolt.files import write_csv
+from phenomolt.molt.api import fit
+from phenomolt.molt.simulation import simulate
 
 _FOLDER = "phenomolt-demo"
 _RECORDS = "simulated-records.csv"
 _TRUTH: dict[str, Any] = {"start": 190.0, "duration": 70.0, "sd": 9.0, "residual_sd": 2.0}
 _EFFECTS = {"start:sex[T.M]": -8.0}
-_MODEL = {"date": "date", "score": "score", "id": "ring", "start": "sex", "season_start": "01-01"}
+_MODEL: dict[str, Any] = {
+    "date": "date",
+    "score": "score",
+    "id": "ring",
+    "start": "sex",
+    "season_start": "01-01",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +31,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from phenomolt.cli.fit import FILES, present
-    from phenomolt.files import write_csv
-    from phenomolt.molt.model import fit
-
     path = arguments.out / _RECORDS
     truth = ", ".join(f"{name} {value:g}" for name, value in (_TRUTH | _EFFECTS).items())
     options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in _MODEL.items())
@@ -37,11 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
         present(fit(records, **_MODEL, seed=1), arguments.format, folder)
 
 
-def _records() -> "pl.DataFrame":
-    import polars as pl
-
-    from phenomolt.molt.simulation import simulate
-
+def _records() -> pl.DataFrame:
     birds = simulate(
         captures=700,
         population=700,

@@ -30,12 +30,29 @@ def add_options(
     *,
     only: Collection[str] | None = None,
     skip: Collection[str] = (),
-) -> None:
-    """Add a group of options. One that is not typed stays absent, so Python's default holds."""
+    optional: Collection[str] = (),
+) -> argparse._ArgumentGroup:
+    """Add a group of options. One that is not typed stays absent, so Python's default holds.
+
+    `optional` names those that Python requires, but that the command can do without.
+    """
     group = parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
     for argument in arguments_of(declaration):
         if argument.name not in skip and (only is None or argument.name in only):
-            group.add_argument(_flag(argument.name), **_Option(argument).for_argparse())
+            settings = _Option(argument).for_argparse()
+            settings["required"] &= argument.name not in optional
+            group.add_argument(_flag(argument.name), **settings)
+            if argument.name == "progress":
+                group.add_argument(
+                    "--quiet", dest="progress", action="store_false", help="Show none."
+                )
+    return group
+
+
+def add_running_options(group: argparse._ArgumentGroup) -> None:
+    """What stands for `executor` on the command line."""
+    text = "Fit on a Dask cluster: its scheduler's address, or its scheduler.json."
+    group.add_argument("--scheduler", metavar="ADDRESS", help=text)
 
 
 def read_options(typed: argparse.Namespace, declaration: Callable[..., Any]) -> dict[str, Any]:
@@ -150,7 +167,3 @@ class _Option:
             lists = {name: filter(None, word.split(",")) for name, word in given.items()}
             return {name: list(map(items.value, words)) for name, words in lists.items()}
         return {name: self._values.value(word) for name, word in given.items()}
-
-
-def split(words: list[str], comma: str = ",") -> list[str]:
-    return words if len(words) > 1 else [part.strip() for part in re.split(comma, words[0])]

@@ -4,7 +4,7 @@ Formulas are read back from saved fits, so they are translated to Polars express
 evaluated as Python.
 """
 
-from phenomolt.formulas.design import Design, GroupTerm, build_design
+from phenomolt.formulas.design import Design, GroupTerm, build_design, restore_design
 from phenomolt.formulas.syntax import Formula, parse
 
-__all__ = ["Design", "Formula", "GroupTerm", "build_design", "parse"]
+__all__ = ["Design", "Formula", "GroupTerm", "build_design", "parse", "restore_design"]

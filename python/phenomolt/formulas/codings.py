@@ -1,8 +1,7 @@
 """How each variable becomes numbers, learnt once from the records and applied to any rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ import polars as pl
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
+from phenomolt.formulas.bases import Basis, Line, Polynomials, Splines, restore_basis
 from phenomolt.formulas.calls import Variable
 from phenomolt.text import listing
 
-Basis = Callable[[Floats], Floats]
 # Sums of squares of products of larger numbers would overflow.
 _LARGEST_NUMBER = 1e20
 
@@ -31,6 +30,9 @@ class Factor:
             f"{self.variable.name}: a factor with {len(self.levels)} levels, "
             f"compared with {self.levels[0]}"
         )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"levels": list(self.levels)}
 
     def codes(self, frame: pl.DataFrame) -> Integers:
         values = evaluate(self.variable, frame)
@@ -59,8 +61,19 @@ class Number:
             return [self.variable.name]
         return [f"{self.variable.name}[{index + 1}]" for index in range(len(self.centre))]
 
+    def to_json(self) -> dict[str, Any]:
+        basis = self.basis.to_json()
+        return {"basis": basis, "centre": self.centre.tolist(), "treatment": self.treatment}
+
     def encode(self, frame: pl.DataFrame) -> Floats:
         return self.basis(_numbers(self.variable, evaluate(self.variable, frame))) - self.centre
+
+
+def restore_coding(variable: Variable, saved: Mapping[str, Any]) -> Factor | Number:
+    if "levels" in saved:
+        return Factor(variable, tuple(map(str, saved["levels"])))
+    centre = np.array(saved["centre"], dtype=float)
+    return Number(variable, restore_basis(saved["basis"]), centre, str(saved["treatment"]))
 
 
 def learn_coding(variable: Variable, covariates: pl.DataFrame) -> Factor | Number:
@@ -176,14 +189,16 @@ def _learn_number(variable: Variable, values: Floats, covariates: pl.DataFrame) 
 def _learn_basis(variable: Variable, values: Floats) -> tuple[Basis, str]:
     match variable.transform:
         case None:
-            return partial(_line, 1.0), "a number with one slope"
+            return Line(1.0), "a number with one slope"
         case "scale":
             spread = values.std(ddof=1)
-            return partial(_line, spread), f"a number in units of its SD, {spread:.6g}"
+            return Line(spread), f"a number in units of its SD, {spread:.6g}"
         case "poly":
             degree = variable.options.get("degree", 1)
             _require_distinct(variable, values, degree)
-            return _polynomial(values, degree), f"an orthogonal polynomial of degree {degree}"
+            return Polynomials.uncorrelated(
+                values, degree
+            ), f"an orthogonal polynomial of degree {degree}"
     natural = variable.transform == "ns"
     degree = variable.options.get("degree", 3)
     size = variable.options.get("df", degree)
@@ -195,7 +210,7 @@ def _learn_basis(variable: Variable, values: Floats) -> tuple[Basis, str]:
     if (np.diff(knots) == 0).any():
         knots = np.quantile(np.unique(values), np.linspace(0, 1, knot_count))
     kind = "a natural cubic spline" if natural else "a B-spline"
-    return _spline(knots, degree, natural), f"{kind} with {size} degrees of freedom"
+    return Splines(knots.tolist(), degree, natural), f"{kind} with {size} degrees of freedom"
 
 
 def _require_distinct(variable: Variable, values: Floats, size: int) -> None:
@@ -204,40 +219,3 @@ def _require_distinct(variable: Variable, values: Floats, size: int) -> None:
         raise DataError(
             f"{variable.name} needs more than {size} distinct values, and the records have {count}."
         )
-
-
-def _line(unit: float, x: Floats) -> Floats:
-    return x[:, None] / unit
-
-
-def _polynomial(values: Floats, degree: int) -> Basis:
-    """Polynomials that are uncorrelated over the records, each with an SD of 1."""
-    distinct, counts = np.unique(values, return_counts=True)
-    legendre = partial(_legendre, distinct[0], distinct[-1])
-    weighted = legendre(np.eye(degree + 1), distinct) * np.sqrt(counts / len(values))[:, None]
-    triangle = np.linalg.qr(weighted, mode="r")
-    return partial(legendre, (np.linalg.inv(triangle) * np.sign(np.diag(triangle)))[:, 1:])
-
-
-def _legendre(low: float, high: float, coefficients: Floats, x: Floats) -> Floats:
-    scaled = (2 * x - low - high) / (high - low)
-    return np.polynomial.legendre.legvander(scaled, len(coefficients) - 1) @ coefficients
-
-
-def _spline(knots: Floats, degree: int, natural: bool) -> Basis:
-    """A spline basis without its constant."""
-    from scipy.interpolate import BSpline, CubicSpline
-
-    if natural:
-        curves = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
-    else:
-        padded = np.pad(knots, degree, mode="edge")
-        curves = BSpline(padded, np.eye(len(knots) + degree - 1)[:, 1:], degree)
-    return partial(_straight_beyond, curves, knots[0], knots[-1])
-
-
-def _straight_beyond(curves: Any, low: float, high: float, x: Floats) -> Floats:
-    inside = np.clip(x, low, high)
-    columns, beyond = curves(inside), inside != x
-    columns[beyond] += (x - inside)[beyond, None] * curves(inside[beyond], 1)
-    return columns

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,6 +20,7 @@ from phenomolt.formulas.codings import (
     learn_coding,
     level_codes,
     level_labels,
+    restore_coding,
 )
 from phenomolt.formulas.syntax import INTERCEPT, Formula, Grouping, Term, columns_of
 from phenomolt.text import listing
@@ -64,12 +67,18 @@ class _Block:
 class GroupTerm:
     """Effects that differ at random among the levels of a grouping, such as `(1 | season)`."""
 
-    name: str
-    levels: list[str]
-    effects: list[str]
-    scales: Floats
     by: Term
+    levels: list[str]
+    scales: Floats
     _blocks: list[_Block]
+
+    @property
+    def name(self) -> str:
+        return ":".join(variable.name for variable in self.by)
+
+    @cached_property
+    def effects(self) -> list[str]:
+        return _names(self._blocks)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -93,39 +102,81 @@ class Design:
     """
 
     formula: Formula
-    names: list[str]
+    codings: Codings
     scales: Floats
-    treatments: list[str]
-    factors: dict[str, list[str]]
     groups: list[GroupTerm]
-    _blocks: list[_Block]
+
+    @cached_property
+    def _blocks(self) -> list[_Block]:
+        return _blocks((INTERCEPT, *self.formula.terms), self.codings)[1:] if self.codings else []
+
+    @cached_property
+    def names(self) -> list[str]:
+        return _names(self._blocks)
+
+    @property
+    def factors(self) -> dict[str, list[str]]:
+        """The levels of each, by its column or else by its call."""
+        found = (coding for coding in self.codings.values() if isinstance(coding, Factor))
+        return {_factor_name(factor.variable): list(factor.levels) for factor in found}
+
+    @property
+    def treatments(self) -> list[str]:
+        """How each variable was treated, in words."""
+        groupings = (f"{x.name}: a grouping with {len(x.levels):,} levels" for x in self.groups)
+        return [*(coding.treatment for coding in self.codings.values()), *dict.fromkeys(groupings)]
 
     def encode(self, frame: pl.DataFrame) -> Floats:
         """The (rows, names) matrix. It is zero at the covariates' means and reference levels."""
         return _encode(self._blocks, frame)
 
+    def to_json(self) -> dict[str, Any]:
+        """All that was learnt from the records."""
+        return {
+            "codings": {x.name: coding.to_json() for x, coding in self.codings.items()},
+            "scales": self.scales.tolist(),
+            "groups": [{"levels": x.levels, "scales": x.scales.tolist()} for x in self.groups],
+        }
+
 
 def build_design(formula: Formula, covariates: pl.DataFrame) -> Design:
     """Learn levels, means and knots from `covariates`, which has one row per record."""
     if formula.is_constant:
-        return Design(formula, [], np.empty(0), [], {}, [], [])
+        return Design(formula, {}, np.empty(0), [])
     if covariates.is_empty():
         raise DataError(f"There are no records to fit the formula {formula.text!r} to.")
+    codings = {variable: learn_coding(variable, covariates) for variable in _variables(formula)}
+    for coding in codings.values():
+        if isinstance(coding, Factor):
+            _require_two_levels(coding.variable.name, coding.levels)
+    scales = _scales(_blocks((INTERCEPT, *formula.terms), codings), covariates)
+    groups = [_learn_group(grouping, codings, covariates) for grouping in formula.groupings]
+    return Design(formula, codings, scales[1:], groups)
+
+
+def restore_design(formula: Formula, saved: Mapping[str, Any]) -> Design:
+    """From `Design.to_json`, without learning anything."""
+    variables, groupings = _variables(formula), formula.groupings
+    names = {variable.name for variable in variables}
+    if names != saved["codings"].keys() or len(groupings) != len(saved["groups"]):
+        raise ValueError("its estimates do not match its formulas")
+    codings = {x: restore_coding(x, saved["codings"][x.name]) for x in variables}
+    groups = [
+        GroupTerm(
+            grouping.by,
+            list(map(str, entry["levels"])),
+            np.array(entry["scales"], dtype=float),
+            _blocks(grouping.terms, codings),
+        )
+        for grouping, entry in zip(groupings, saved["groups"], strict=True)
+    ]
+    return Design(formula, codings, np.array(saved["scales"], dtype=float), groups)
+
+
+def _variables(formula: Formula) -> list[Variable]:
+    """Those that become columns, which the variables of a grouping do not."""
     terms = [*formula.terms, *(term for group in formula.groupings for term in group.terms)]
-    variables = dict.fromkeys(variable for term in terms for variable in term)
-    codings = {variable: learn_coding(variable, covariates) for variable in variables}
-    factors = [coding for coding in codings.values() if isinstance(coding, Factor)]
-    for factor in factors:
-        _require_two_levels(factor.variable.name, factor.levels)
-    blocks = _blocks((INTERCEPT, *formula.terms), codings)
-    scales = _scales(blocks, covariates)
-    groups = [_group_term(grouping, codings, covariates) for grouping in formula.groupings]
-    treatments = [coding.treatment for coding in codings.values()]
-    treatments += dict.fromkeys(
-        f"{group.name}: a grouping with {len(group.levels):,} levels" for group in groups
-    )
-    levels = {_factor_name(factor.variable): list(factor.levels) for factor in factors}
-    return Design(formula, _names(blocks[1:]), scales[1:], treatments, levels, groups, blocks[1:])
+    return list(dict.fromkeys(variable for term in terms for variable in term))
 
 
 def _factor_name(variable: Variable) -> str:
@@ -141,14 +192,13 @@ def _require_two_levels(name: str, levels: Sequence[str]) -> None:
         )
 
 
-def _group_term(grouping: Grouping, codings: Codings, covariates: pl.DataFrame) -> GroupTerm:
-    name = ":".join(variable.name for variable in grouping.by)
+def _learn_group(grouping: Grouping, codings: Codings, covariates: pl.DataFrame) -> GroupTerm:
     keys = {variable.name: evaluate(variable, covariates) for variable in grouping.by}
     distinct = pl.DataFrame(keys).unique().cast({pl.Categorical: pl.String})
     levels = _group_labels(distinct.sort(pl.all()).get_columns()).to_list()
-    _require_two_levels(name, levels)
+    _require_two_levels(":".join(keys), levels)
     blocks = _blocks(grouping.terms, codings)
-    return GroupTerm(name, levels, _names(blocks), _scales(blocks, covariates), grouping.by, blocks)
+    return GroupTerm(grouping.by, levels, _scales(blocks, covariates), blocks)
 
 
 def _group_labels(keys: list[pl.Series]) -> pl.Series:

@@ -17,7 +17,8 @@ from phenomolt.hsmm.fitting.starts import MOST_KNOTS
 from phenomolt.hsmm.model import Model
 from phenomolt.hsmm.results import Fit, Sampled
 from phenomolt.hsmm.spec.structure import Structure
-from phenomolt.storage import Saved, unpack_finding
+from phenomolt.results.schema import read_finding, write_finding
+from phenomolt.storage import Saved
 
 # A user's family is code, which is never saved. So what it would compute is saved in its place.
 _COMPUTED = ("path", "probabilities", "boundary_draws", "linked_errors")
@@ -93,10 +94,10 @@ def _pack(fit: Fit) -> Saved:
     settings = {
         "options": fit.settings,
         "coordinate_names": [slot.name for slot in structure.slots],
-        "sojourns": structure.sojourns,
+        "sojourns": [sojourn and asdict(sojourn) for sojourn in structure.sojourns],
         "incomplete_first_stay": structure.incomplete_first_stay,
         "observed_steps": fit.observed_steps,
-        "warnings": fit.warnings,
+        "warnings": list(map(write_finding, fit.warnings)),
         "sampler": fit.sampled and fit.sampled.description,
     }
     return Saved("seasons", settings, arrays=arrays, version=fit.version)
@@ -118,7 +119,7 @@ def _unpack(saved: Saved, sequences: Sequences) -> Fit:
         held=arrays["held"],
         history=arrays["history"],
         observed_steps=settings["observed_steps"],
-        warnings=[unpack_finding(**entry) for entry in settings["warnings"]],
+        warnings=[read_finding(entry) for entry in settings["warnings"]],
         settings=settings["options"],
         sampled=Sampled(arrays["draws"], settings["sampler"]) if "draws" in arrays else None,
         version=saved.version,

@@ -1,7 +1,5 @@
 """A loaded table, split by the values of some columns."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -15,7 +13,7 @@ from phenomolt.records.covariates import look_alikes
 from phenomolt.records.loading import SEASON, WHERE, Loaded
 from phenomolt.records.preparation import judge_rows, season_column
 from phenomolt.records.timing import SeasonDays
-from phenomolt.tables import factorize, is_text, to_labels
+from phenomolt.tables import factorize, to_labels
 
 MAX_GROUPS = 100_000
 ANY_GROUP = "*"
@@ -94,19 +92,6 @@ def split(loaded: Loaded, by: Sequence[str], masses: Mapping[Any, Any] | None = 
     groups = [replace(g, key=tuple(g.key[order.index(name)] for name in by)) for g in groups]
     groups.sort(key=lambda group: [(value is None, value) for value in group.key])
     return Grouping(schema, [_fail_if_blank(group, by) for group in groups], findings)
-
-
-def fingerprint(loaded: Loaded, settings: object) -> str:
-    """A digest of all that a fit depends on. Where in the file its rows lie is no part of that."""
-    digest = hashlib.sha256(json.dumps([loaded.options.to_json(), settings], default=str).encode())
-    columns = [loaded.when, *loaded.columns.values(), *loaded.feathers, *loaded.named.values()]
-    for column in columns:
-        plain = column.cast(pl.String) if is_text(column) else column
-        digest.update(f"{plain.dtype} {column.dtype.base_type()}".encode())
-        digest.update(plain.hash().to_numpy().data)
-    for exclusion in loaded.exclusions:
-        digest.update(np.packbits(exclusion.mask).data)
-    return digest.hexdigest()
 
 
 def _label(column: pl.Series) -> tuple[np.ndarray, pl.Series]:

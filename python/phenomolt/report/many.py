@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,15 +10,13 @@ from matplotlib.figure import Figure
 
 from phenomolt.findings import DataError
 from phenomolt.molt.analysis.description import with_readable_dates
+from phenomolt.molt.many.fits import MoltFits
+from phenomolt.molt.many.group import GroupFit
 from phenomolt.records import Calendar
 from phenomolt.records.calendar import YEAR
 from phenomolt.report.page import Page
 from phenomolt.report.style import BLACK, BLUE, GREY, ORANGE, label, panels
-
-if TYPE_CHECKING:
-    from phenomolt.molt.many_results import MoltFits
-    from phenomolt.molt.many_store import GroupFit
-    from phenomolt.records.groups import Key
+from phenomolt.results.many import Key
 
 _MOST_NAMED = 300
 _MOST_DETAILED = 1_000
@@ -28,7 +25,7 @@ _MOST_FIT_PLOTS = 12
 _INCHES_A_GROUP = 0.17
 
 
-def plot_timeline(groups: Mapping["Key", "GroupFit"], ax: Axes | None = None) -> Figure:
+def plot_timeline(groups: Mapping[Key, GroupFit], ax: Axes | None = None) -> Figure:
     spans = _spans(groups)
     if not spans:
         raise DataError("No group has an estimated start and end to plot.")
@@ -65,7 +62,7 @@ def plot_timeline(groups: Mapping["Key", "GroupFit"], ax: Axes | None = None) ->
     return figure
 
 
-def build_page(fits: "MoltFits") -> Page:
+def build_page(fits: MoltFits) -> Page:
     page = Page(f"Molt by {' and '.join(fits.by)}")
     page.paragraph(fits.headline())
     page.findings(fits.findings)
@@ -93,7 +90,7 @@ def build_page(fits: "MoltFits") -> Page:
     return page
 
 
-def tally_findings(fits: "MoltFits") -> pl.DataFrame:
+def tally_findings(fits: MoltFits) -> pl.DataFrame:
     counts = Counter(
         kind
         for group in fits.groups.values()
@@ -104,7 +101,7 @@ def tally_findings(fits: "MoltFits") -> pl.DataFrame:
     return pl.DataFrame([(*kind, count) for kind, count in rows], schema, orient="row")
 
 
-def _add_group(page: Page, key: "Key", group: "GroupFit", is_plotted: bool) -> None:
+def _add_group(page: Page, key: Key, group: GroupFit, is_plotted: bool) -> None:
     page.heading(_name(key))
     facts = {
         "Model": "{model}, {reason}".format(**group.facts),
@@ -122,11 +119,11 @@ def _add_group(page: Page, key: "Key", group: "GroupFit", is_plotted: bool) -> N
         page.figure(group.restore().plot(), "The records and the fitted molt.")
 
 
-def _name(key: "Key") -> str:
+def _name(key: Key) -> str:
     return ", ".join(map(str, key))
 
 
-def _spans(groups: Mapping["Key", "GroupFit"]) -> dict["Key", np.ndarray]:
+def _spans(groups: Mapping[Key, GroupFit]) -> dict[Key, np.ndarray]:
     spans = {}
     for key, group in groups.items():
         rows = {

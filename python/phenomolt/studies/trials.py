@@ -11,8 +11,8 @@ import polars as pl
 
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.findings import DataError
-from phenomolt.molt.model import fit
-from phenomolt.molt.results import MoltFit
+from phenomolt.molt.api import fit
+from phenomolt.molt.fit import MoltFit
 from phenomolt.parallel import run_jobs, seed_for
 
 # One chain of this length gives a posterior mean to about 5% of a posterior SD, which is a
@@ -82,7 +82,7 @@ def run_trials(
     jobs = (_Job(number, trial, models, fitting) for number, trial in enumerate(trials, start=1))
     running = {"executor": executor, "threads": threads, "progress": progress}
     rows = []
-    with closing(run_jobs(_work, jobs, total=len(trials), unit=" data sets", **running)) as ends:
+    with closing(run_jobs(_work, jobs, total=len(trials), unit="data set", **running)) as ends:
         for done in ends:
             if done.result is not None:
                 rows += done.result
@@ -131,7 +131,7 @@ def _rows(job: _Job, model: Model, fitted: MoltFit | None, **shared: Any) -> lis
     options = job.trial.options
     truths = {name: options[name] for name in ("start", "duration", "sd")}
     truths |= options.get("effects") or {}
-    if fitted and not fitted.model.variant.recaptures:
+    if fitted and not fitted.variant.recaptures:
         # Without recaptures, a record's own error cannot be told from the spread of starts.
         truths["sd"] = math.hypot(truths["sd"], options.get("residual_sd", 0))
     found = {row["parameter"]: row for row in fitted.summary().to_dicts()} if fitted else {}

@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Flags, Floats
-from phenomolt.assessment.uncertainty import normal_reach
 from phenomolt.hsmm.engine import Engine
 from phenomolt.hsmm.fitting.guards import FREE
 from phenomolt.hsmm.links import LINKS
 from phenomolt.hsmm.spec import parameters
 from phenomolt.hsmm.spec.structure import Structure
 from phenomolt.inference import examine
+from phenomolt.results.uncertainty import normal_reach
 
 _STEP = 1e-5
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from phenomolt.arrays import Floats
-from phenomolt.molt.parameters import Parameters
-from phenomolt.molt.progress import Timing
+from phenomolt.molt.density.timing import Timing, capture_weights
+from phenomolt.molt.spec.parameters import MoltParameters
 
 _SHORTEST_DURATION = 1e-3
 # Quadrature nodes for each SD of start that fits into the duration, and the most for a whole molt.
@@ -31,14 +31,20 @@ class Distribution:
 
     @classmethod
     def of(
-        cls, parameters: Parameters, values: Floats, timing: Timing, day: Floats, *, caught: bool
+        cls,
+        parameters: MoltParameters,
+        values: Floats,
+        timing: Timing,
+        day: Floats,
+        *,
+        caught: bool,
     ) -> "Distribution":
         # A prediction far beyond the fitted covariates can have any duration at all.
         timing = replace(timing, duration=np.maximum(timing.duration, _SHORTEST_DURATION))
         if not caught:
             return cls(timing, day, (0.0, 1.0), np.ones((1, 3)))
         edges = parameters.variant.capture_edges
-        return cls(timing, day, edges, parameters.capture_weights(values))
+        return cls(timing, day, edges, capture_weights(parameters, values))
 
     @cached_property
     def _weighted(self) -> tuple[Floats, Floats]:
@@ -114,7 +120,7 @@ class Distribution:
         return np.where(first > last, standard.log_probability(first, 0, 1), -np.inf)
 
 
-def stage_edges(parameters: Parameters, values: Floats) -> list[Floats]:
+def stage_edges(parameters: MoltParameters, values: Floats) -> list[Floats]:
     """0, the cut points and 1, each of shape (draws, 1)."""
     ends = np.zeros((len(values), 1))
     return [ends, *(values[:, [position]] for position in parameters.cuts), ends + 1]

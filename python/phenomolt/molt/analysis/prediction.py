@@ -1,35 +1,46 @@
 """Timing, expected scores and state probabilities for any covariates and days."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import length_hint
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from phenomolt.arguments import require_level
 from phenomolt.arrays import Floats, Integers
-from phenomolt.assessment.uncertainty import Scale
 from phenomolt.findings import DataError
+from phenomolt.modeling.links import POSITIVE, PROBABILITY, REAL
 from phenomolt.molt.analysis import scenarios
 from phenomolt.molt.analysis.distribution import Distribution, stage_edges
-from phenomolt.molt.analysis.estimates import plausible_values, statistics_frame, with_dates
-from phenomolt.molt.observations import number_rows
-from phenomolt.molt.parameters import Parameters
-from phenomolt.molt.progress import Timing
+from phenomolt.molt.analysis.estimates import plausible_values, with_dates
+from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.molt.density.observations import number_rows
+from phenomolt.molt.density.timing import Timing, timing_at
+from phenomolt.molt.spec.parameters import MoltParameters
 from phenomolt.parallel import map_blocks
-
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
+from phenomolt.results.uncertainty import statistics_frame
 
 MAX_ROWS = 50_000_000
 _DRAWS_FOR_A_MAXIMUM = 4000
+# All other quantities are probabilities.
+_LINKS = dict.fromkeys(["start", "midpoint", "end", "duration"], REAL)
+_LINKS |= dict.fromkeys(["sd", "total_sd"], POSITIVE)
+
+
+class Request(NamedTuple):
+    """The arguments of `MoltFit.predict` that say what to predict."""
+
+    new_data: Any
+    days: Any
+    group_effects: bool
+    caught: bool
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Rows:
     """Distinct rows to predict for. Without `days` only the timing is wanted."""
 
     covariates: pl.DataFrame
@@ -38,15 +49,19 @@ class _Request:
     group_effects: bool
     caught: bool
 
-    def evaluator(self, fit: "MoltFit", values: Floats) -> Callable[[Integers], dict[str, Floats]]:
+    def evaluator(
+        self, fit: MoltEstimates, values: Floats
+    ) -> Callable[[Integers], dict[str, Floats]]:
         """A function from some of the rows to each quantity, as (draws, rows)."""
-        parameters = fit.model.parameters
+        parameters = fit.parameters
         if self.group_effects:
             parameters, values = scenarios.with_group_effects(parameters, values, self.covariates)
+        else:
+            parameters = replace(parameters, groups=[])
 
         def evaluate(rows: Integers) -> dict[str, Floats]:
-            predictors = parameters.predictors(self.covariates[rows], self.group_effects)
-            timing = parameters.timing(values, predictors, len(rows))
+            predictors = parameters.predictors(self.covariates[rows])
+            timing = timing_at(parameters, values, predictors, len(rows))
             quantities = _timing(parameters, timing) if self.wants_timing else {}
             if self.days is not None:
                 spread = Distribution.of(
@@ -58,37 +73,30 @@ class _Request:
         return evaluate
 
 
-def predict(
-    fit: "MoltFit",
-    new_data: Any,
-    days: Any,
-    *,
-    group_effects: bool,
-    caught: bool,
-    level: float,
-    draws: bool,
-) -> pl.DataFrame:
+def predict(fit: MoltEstimates, wanted: Request, level: float, *, draws: bool) -> pl.DataFrame:
     require_level(level)
-    model = fit.model
+    new_data, days, group_effects, caught = wanted
     if new_data is None:
-        shown, group_effects = scenarios.typical_scenarios(model), False
+        shown, group_effects = scenarios.typical_scenarios(fit), False
     else:
         shown = scenarios.read_scenarios(new_data)
     if not shown.height:
         raise DataError("new_data has no rows.")
-    covariates, day = scenarios.covariates_of(model, shown), None
+    covariates, day = scenarios.covariates_of(fit, shown), None
+    if group_effects:
+        covariates = scenarios.with_implied_groups(fit, covariates, shown.columns)
     if days is not None:
         _require_size(length_hint(days, 1))
-        day = scenarios.read_days(model, days)
+        day = scenarios.read_days(fit, days)
         _require_size(shown.height * len(day))
         rows, day = np.repeat(np.arange(shown.height), len(day)), np.tile(day, shown.height)
         shown, covariates = _beside(shown[rows], _day_labels(fit, day)), covariates[rows]
-    elif new_data is not None and (dates := scenarios.date_column(model, shown)) is not None:
-        day = scenarios.read_days(model, dates)
+    elif new_data is not None and (dates := scenarios.date_column(fit, shown)) is not None:
+        day = scenarios.read_days(fit, dates)
 
     keys = [*covariates.get_columns(), *([] if day is None else [pl.Series(day)])]
     kinds, firsts = number_rows(keys, shown.height)
-    request = _Request(
+    request = _Rows(
         covariates[firsts],
         None if day is None else day[firsts],
         days is None,
@@ -102,11 +110,11 @@ def predict(
     rows, quantity = np.divmod(np.arange(shown.height * len(names)), len(names))
     table = pl.Series("parameter", names).gather(quantity).to_frame()
     table = table.hstack(statistics_frame(statistics[:, quantity, kinds[rows]]))
-    calendar = model.records.calendar if request.wants_timing else None
+    calendar = fit.calendar if request.wants_timing else None
     return _beside(shown[rows], with_dates(table, calendar))
 
 
-def _timing(parameters: Parameters, timing: Timing) -> dict[str, Floats]:
+def _timing(parameters: MoltParameters, timing: Timing) -> dict[str, Floats]:
     quantities = {
         "start": timing.start,
         "midpoint": timing.start + timing.duration / 2,
@@ -128,31 +136,25 @@ def _states(spread: Distribution) -> dict[str, Floats]:
     }
 
 
-def _stages(fit: "MoltFit", spread: Distribution, values: Floats) -> dict[str, Floats]:
-    if not fit.model.parameters.cuts:
+def _stages(fit: MoltEstimates, spread: Distribution, values: Floats) -> dict[str, Floats]:
+    if not fit.parameters.cuts:
         return {}
-    names = list(fit.model.records.options.stages or ())[1:-1]
-    shares = pairwise(map(spread.up_to, stage_edges(fit.model.parameters, values)))
+    names = fit.active_stages
+    shares = pairwise(map(spread.up_to, stage_edges(fit.parameters, values)))
     return {
         f"p_stage[{name}]": np.maximum(upper - lower, 0)
         for name, (lower, upper) in zip(names, shares, strict=True)
     }
 
 
-def _scale(name: str) -> Scale:
-    if name == "expected_score" or name.startswith("p_"):
-        return "logit"
-    return "log" if name.endswith("sd") else "plain"
-
-
-def _summarize(fit: "MoltFit", request: _Request, level: float) -> tuple[list[str], Floats]:
+def _summarize(fit: MoltEstimates, request: _Rows, level: float) -> tuple[list[str], Floats]:
     """The quantities' names, and their statistics by (statistic, quantity, row)."""
     uncertainty = fit.uncertainty
     evaluate = request.evaluator(fit, uncertainty.points)
 
     def block(rows: Integers) -> dict[str, Floats]:
         return {
-            name: uncertainty.summarize(values, level, _scale(name))
+            name: uncertainty.summarize(values, level, _LINKS.get(name, PROBABILITY))
             for name, values in evaluate(rows).items()
         }
 
@@ -163,7 +165,7 @@ def _summarize(fit: "MoltFit", request: _Request, level: float) -> tuple[list[st
 
 
 def _draws_table(
-    fit: "MoltFit", request: _Request, shown: pl.DataFrame, kinds: Integers
+    fit: MoltEstimates, request: _Rows, shown: pl.DataFrame, kinds: Integers
 ) -> pl.DataFrame:
     chains, length = (
         fit.result.values.shape[:2] if fit.method == "bayes" else (1, _DRAWS_FOR_A_MAXIMUM)
@@ -182,8 +184,8 @@ def _draws_table(
     return _beside(shown[rows], table)
 
 
-def _day_labels(fit: "MoltFit", days: Floats) -> pl.DataFrame:
-    table, calendar = pl.DataFrame({"day": days}), fit.model.records.calendar
+def _day_labels(fit: MoltEstimates, days: Floats) -> pl.DataFrame:
+    table, calendar = pl.DataFrame({"day": days}), fit.calendar
     if calendar is None:
         return table
     labels = {day: calendar.month_day(day) for day in np.unique(days).tolist()}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +9,11 @@ from phenomolt.arrays import Floats, Integers
 from phenomolt.molt.analysis.distribution import stage_edges
 from phenomolt.molt.analysis.estimates import plausible_values
 from phenomolt.molt.analysis.residuals import alike, caught_like
-from phenomolt.molt.native import FIRST_STAGE, NEW, OLD
-from phenomolt.molt.variant import SAMPLED
+from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.molt.density.native import FIRST_STAGE
+from phenomolt.molt.spec.variant import SAMPLED
 from phenomolt.parallel import map_blocks
-
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
+from phenomolt.records.records import NEW, OLD
 
 _REPLICATES = 400
 _ROWS_FOR_UNCERTAINTY = 300
@@ -37,9 +35,9 @@ class Counts:
     replicated: Integers
 
 
-def count_classes(fit: "MoltFit", rows: Integers, period: Integers, score_bins: int) -> Counts:
+def count_classes(fit: MoltEstimates, rows: Integers, period: Integers, score_bins: int) -> Counts:
     """Count these records by their `period` and by class. Active ones fall into `score_bins`."""
-    classes, day = _Classes(fit, score_bins), fit.model.observations.day[rows]
+    classes, day = _Classes(fit, score_bins), fit.observations.day[rows]
     period = (np.cumsum(np.bincount(period) > 0) - 1)[period]
     sizes = np.bincount(period)
 
@@ -79,12 +77,12 @@ def count_classes(fit: "MoltFit", rows: Integers, period: Integers, score_bins: 
 class _Classes:
     """The classes that a fit tells apart: inactive ones, and active ones by score or stage."""
 
-    def __init__(self, fit: "MoltFit", score_bins: int) -> None:
-        self._fit, variant, seen = fit, fit.model.variant, fit.model.likelihood.modelled
+    def __init__(self, fit: MoltEstimates, score_bins: int) -> None:
+        self._fit, variant, seen = fit, fit.variant, fit.likelihood.modelled
         self._is_staged = bool(variant.cuts) and score_bins > 1
         self._edges = np.linspace(0, 1, 1 + (score_bins if seen.is_scored.any() else 1))
         if self._is_staged:
-            active = list(map(str, fit.model.records.options.stages or ()))[1:-1]
+            active = fit.active_stages
         elif len(self._edges) > 2:
             active = [f"{low:.2g}–{high:.2g}" for low, high in pairwise(self._edges)]
         else:
@@ -99,13 +97,13 @@ class _Classes:
     def probabilities(self, values: Floats, rows: Integers) -> Floats:
         """(classes, draws, records)."""
         spread = caught_like(self._fit, values, rows)
-        edges = stage_edges(self._fit.model.parameters, values) if self._is_staged else self._edges
+        edges = stage_edges(self._fit.parameters, values) if self._is_staged else self._edges
         ends = [spread.old, *map(spread.up_to, edges[1:-1]), spread.old + spread.active]
         return self._merged(np.array([spread.old, *np.diff(ends, axis=0), spread.new]))
 
     def memberships(self, rows: Integers) -> Floats:
         """(classes, records). An active record without a score is shared out as expected."""
-        seen = self._fit.model.likelihood.modelled.take(rows)
+        seen = self._fit.likelihood.modelled.take(rows)
         if self._is_staged:
             place = seen.kind.astype(int) - FIRST_STAGE + 1
         else:
@@ -120,6 +118,6 @@ class _Classes:
         return members
 
     def _merged(self, classes: Floats) -> Floats:
-        if self._fit.model.variant.lumped:
+        if self._fit.variant.lumped:
             classes[0] += classes[-1]
         return classes[self._kept]

@@ -1,17 +1,21 @@
 """The rows that a prediction is for: users' new data, typed as the fitted records were."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
+from phenomolt.formulas.calls import Variable
+from phenomolt.formulas.codings import Factor, evaluate, level_labels
 from phenomolt.formulas.syntax import columns_of
-from phenomolt.molt.parameters import GroupParameters, Parameters
+from phenomolt.modeling.predictors import GroupEffects
+from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.molt.density.observations import number_rows
+from phenomolt.molt.spec.parameters import MoltParameters
 from phenomolt.records import Calendar
 from phenomolt.tables import (
     clean_text,
@@ -24,9 +28,7 @@ from phenomolt.tables import (
     to_numbers,
 )
 
-if TYPE_CHECKING:
-    from phenomolt.molt.model import MoltModel
-
+_COUNT = " records"
 _MONTH_AND_DAY = r"^\d\d?-\d\d?$"
 
 
@@ -40,24 +42,43 @@ def read_scenarios(new_data: Any) -> pl.DataFrame:
     return pl.DataFrame([column.gather(np.arange(height) % len(column)) for column in columns])
 
 
-def typical_scenarios(model: "MoltModel") -> pl.DataFrame:
-    """Each combination of factor levels in the records, with numbers at their means."""
-    covariates, designs = model.records.covariates, model.parameters.designs.values()
-    factors = {column for design in designs for column in design.factors}
-    used = _fixed_columns(model)
-    levels = [name for name in used if name in factors or not covariates[name].dtype.is_numeric()]
-    rows = covariates[levels].unique().sort(pl.all()) if levels else pl.DataFrame(height=1)
-    means = (pl.lit(covariates[name].mean()).alias(name) for name in used if name not in levels)
-    return rows.with_columns(means)
+def typical_scenarios(fit: MoltEstimates) -> pl.DataFrame:
+    """Each combination of factor levels in the records, with other numbers at their means.
+
+    A number that makes a factor, as in `I(age > 4)`, is that of a typical record of the level.
+    """
+    designs, used = fit.parameters.designs.values(), _fixed_columns(fit)
+    fixed = {
+        x: design.codings[x] for design in designs for term in design.formula.terms for x in term
+    }
+    factors = [variable for variable, coding in fixed.items() if isinstance(coding, Factor)]
+    levelled = {name for variable in factors for name in variable.columns}
+    levelled |= {name for design in designs for name in design.factors}
+    names = [x for x in used if x in levelled or not fit.covariates[x].dtype.is_numeric()]
+    rows = _one_for_each_level(fit.covariates[names], factors) if names else pl.DataFrame(height=1)
+    return rows.with_columns(
+        pl.lit(fit.covariates[name].mean()).alias(name) for name in used if name not in names
+    )
 
 
-def covariates_of(model: "MoltModel", scenarios: pl.DataFrame) -> pl.DataFrame:
+def _one_for_each_level(columns: pl.DataFrame, factors: list[Variable]) -> pl.DataFrame:
+    """The median row of each combination."""
+    rows = columns.group_by(pl.all()).len(_COUNT).sort(columns.columns)
+    called = {name for variable in factors for name in variable.columns}
+    keys = [evaluate(variable, rows) for variable in factors]
+    keys += [rows[name] for name in columns.columns if name not in called]
+    level = pl.lit(pl.Series(number_rows(keys, rows.height)[0]))
+    is_past_half = (2 * pl.col(_COUNT).cum_sum() >= pl.col(_COUNT).sum()).cum_sum() == 1
+    return rows.filter(is_past_half.over(level)).drop(_COUNT)
+
+
+def covariates_of(fit: MoltEstimates, scenarios: pl.DataFrame) -> pl.DataFrame:
     """The model's covariates. Those that only group terms use may be absent."""
-    columns, needed = {}, _fixed_columns(model)
-    for fitted in model.records.covariates:
+    columns, needed = {}, _fixed_columns(fit)
+    for fitted in fit.covariates:
         name = fitted.name
         is_absent = match_column(scenarios.columns, name) is None
-        if is_absent and name == "season" and (seasons := _seasons(model, scenarios)) is not None:
+        if is_absent and name == "season" and (seasons := _seasons(fit, scenarios)) is not None:
             columns[name] = seasons
         elif not is_absent or name in needed:
             column = scenarios[find_column(scenarios.columns, name)]
@@ -67,17 +88,50 @@ def covariates_of(model: "MoltModel", scenarios: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns or None, height=scenarios.height)
 
 
-def date_column(model: "MoltModel", scenarios: pl.DataFrame) -> pl.Series | None:
-    for name in (model.records.options.date or "date", "day"):
+def with_implied_groups(
+    fit: MoltEstimates, covariates: pl.DataFrame, given: list[str]
+) -> pl.DataFrame:
+    """Add the rest of a nested or crossed grouping, where a `given` column would else be idle."""
+    terms = [group.term for group in fit.parameters.groups]
+    for term in sorted(terms, key=lambda term: -len(term.columns)):
+        whole = [x.columns for x in terms if set(x.columns) <= set(covariates.columns)]
+        in_use = {name for names in (_fixed_columns(fit), *whole) for name in names}
+        known = [name for name in term.columns if name in covariates.columns]
+        if any(name not in in_use and match_column(given, name) for name in known):
+            absent = [name for name in term.columns if name not in known]
+            covariates = covariates.hstack(_implied(fit.covariates, covariates[known], absent))
+    return covariates
+
+
+def _implied(fitted: pl.DataFrame, known: pl.DataFrame, absent: list[str]) -> pl.DataFrame:
+    """The `absent` columns for each row of `known`, if the records leave only one choice."""
+    pairs = fitted[[*known.columns, *absent]].unique()
+    pairs = pairs.with_columns(level_labels(pairs[name]) for name in known.columns)
+    certain = pairs.filter(pl.struct(known.columns).is_unique())
+    wanted = pl.DataFrame([level_labels(column) for column in known])
+    found = wanted.join(certain, on=known.columns, how="left", maintain_order="left")
+    unclear = found.filter(pl.col(absent[0]).is_null())
+    if unclear.height:
+        example = ", ".join(f"{name} {unclear[name][0]!r}" for name in known.columns)
+        raise DataError(
+            f"The group effects are by {' and '.join([*known.columns, *absent])} together, and "
+            f"{example} does not say which {' and '.join(absent)} is meant. Add that to new_data, "
+            "or pass group_effects=False."
+        )
+    return found[absent]
+
+
+def date_column(fit: MoltEstimates, scenarios: pl.DataFrame) -> pl.Series | None:
+    for name in (fit.reading.date or "date", "day"):
         if found := match_column(scenarios.columns, name):
             return scenarios[found]
     return None
 
 
-def read_days(model: "MoltModel", days: Any) -> Floats:
+def read_days(fit: MoltEstimates, days: Any) -> Floats:
     """Day numbers, from day numbers, dates or text such as "09-15"."""
     column = days if isinstance(days, pl.Series) else _series("days", days)
-    calendar = model.records.calendar
+    calendar = fit.calendar
     if column.has_nulls() or (column.dtype.is_float() and not column.is_finite().all()):
         raise DataError(f"A day to predict for is missing, in {column.name!r}.")
     if calendar is None and (column.dtype.is_temporal() or _is_month_and_day(column)):
@@ -89,31 +143,30 @@ def read_days(model: "MoltModel", days: Any) -> Floats:
         return to_numbers(column).cast(pl.Float64).to_numpy()
     if _is_month_and_day(column):
         return _month_days(calendar, column)
-    return calendar.to_days(_dates(model, column))[0]
+    return calendar.to_days(_dates(fit, column))[0]
 
 
 def with_group_effects(
-    parameters: Parameters, values: Floats, covariates: pl.DataFrame
-) -> tuple[Parameters, Floats]:
+    parameters: MoltParameters, values: Floats, covariates: pl.DataFrame
+) -> tuple[MoltParameters, Floats]:
     """Keep the group terms whose columns are present, and draw effects for their unseen levels."""
-    extended, rng = copy.copy(parameters), np.random.default_rng(0)
-    extended.groups = []
+    groups, rng = [], np.random.default_rng(0)
     for group in parameters.groups:
         if not set(group.term.columns) <= set(covariates.columns):
             continue
-        extended.groups.append(group)
+        groups.append(group)
         labels = group.term.labels(covariates).unique(maintain_order=True)
         unseen = labels.filter(~labels.is_in(group.term.levels)).to_list()
         if unseen:
             firsts = [values.shape[1] + len(unseen) * effect for effect in range(len(group.sds))]
             term = replace(group.term, levels=unseen)
-            extended.groups.append(replace(group, term=term, firsts=firsts))
+            groups.append(replace(group, term=term, firsts=firsts))
             values = np.hstack([values, _draw_effects(group, values, len(unseen), rng)])
-    return extended, values
+    return replace(parameters, groups=groups), values
 
 
 def _draw_effects(
-    group: GroupParameters, values: Floats, levels: int, rng: np.random.Generator
+    group: GroupEffects, values: Floats, levels: int, rng: np.random.Generator
 ) -> Floats:
     size = len(group.sds)
     correlations = np.tile(np.eye(size), (len(values), 1, 1))
@@ -122,8 +175,8 @@ def _draw_effects(
     return (factor @ rng.standard_normal((len(values), size, levels))).reshape(len(values), -1)
 
 
-def _fixed_columns(model: "MoltModel") -> tuple[str, ...]:
-    designs = model.parameters.designs.values()
+def _fixed_columns(fit: MoltEstimates) -> tuple[str, ...]:
+    designs = fit.parameters.designs.values()
     return columns_of(term for design in designs for term in design.formula.terms)
 
 
@@ -144,14 +197,14 @@ def _are_day_numbers(column: pl.Series) -> bool:
     return bool((to_numbers(column, strict=False).abs() < 10_000).fill_null(False).all())
 
 
-def _seasons(model: "MoltModel", scenarios: pl.DataFrame) -> pl.Series | None:
+def _seasons(fit: MoltEstimates, scenarios: pl.DataFrame) -> pl.Series | None:
     """The season of each row, if it follows from calendar dates as it did for the records."""
-    records, dates = model.records, date_column(model, scenarios)
-    if records.calendar is None or records.options.season or dates is None:
+    dates = date_column(fit, scenarios)
+    if fit.calendar is None or fit.reading.season or dates is None:
         return None
     if _is_month_and_day(dates) or _are_day_numbers(dates):
         return None
-    return pl.Series(records.calendar.to_days(_dates(model, dates))[1])
+    return pl.Series(fit.calendar.to_days(_dates(fit, dates))[1])
 
 
 def _month_days(calendar: Calendar, column: pl.Series) -> Floats:
@@ -159,8 +212,8 @@ def _month_days(calendar: Calendar, column: pl.Series) -> Floats:
     return column.replace_strict(days, return_dtype=pl.Float64).to_numpy()
 
 
-def _dates(model: "MoltModel", column: pl.Series) -> pl.Series:
-    dates = to_dates(column, model.records.options.date_format if column.name != "days" else None)
+def _dates(fit: MoltEstimates, column: pl.Series) -> pl.Series:
+    dates = to_dates(column, fit.reading.date_format if column.name != "days" else None)
     if dates.has_nulls():
         raise DataError(f"A day to predict for is missing, in {column.name!r}.")
     return dates

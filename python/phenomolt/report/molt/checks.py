@@ -1,6 +1,6 @@
 """Plots that show whether a molt model fits its records."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,25 +11,23 @@ from scipy.special import betaincinv, ndtr, ndtri
 from phenomolt.arrays import Floats, Integers
 from phenomolt.molt.analysis.replication import count_classes
 from phenomolt.molt.analysis.residuals import quantile_residuals
+from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.report.molt.layout import date_axis, finish, group_panels, split_records
 from phenomolt.report.molt.trajectory import MAX_POINTS
 from phenomolt.report.style import BAND, BLUE, GREEN, GREY, INK, ORANGE, PALE, VERMILION, label
-
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
 
 _ENDS = (0.025, 0.975)
 _CLASS_STYLES = ((BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), (ORANGE, "D"))
 
 
-def plot_states(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
+def plot_states(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """Observed and expected shares of each state through the season."""
     groups = split_records(fit, by)
     figure, axes = group_panels(groups, ax, sharex=True, sharey=True)
     # With molting animals alone there is one state, so thirds of the score take its place.
-    bins = 3 if fit.model.variant.type == 3 else 1
+    bins = 3 if fit.variant.type == 3 else 1
     for panel, group in zip(axes, groups, strict=True):
-        periods = _balanced_periods(fit.model.observations.day[group.rows])
+        periods = _balanced_periods(fit.observations.day[group.rows])
         counts = count_classes(fit, group.rows, periods, bins)
         sizes = counts.observed.sum(axis=1)
         ends = np.quantile(counts.replicated, _ENDS, axis=0)
@@ -44,35 +42,35 @@ def plot_states(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
             panel.scatter(counts.days, shares, areas, hue, marker=marker, label=title, zorder=3)
         panel.plot([], [], color=GREY, label="expected, with 95% range")
         panel.yaxis.set_major_formatter(PercentFormatter(1))
-        x = date_axis(panel.xaxis, fit.model.records.calendar)
+        x = date_axis(panel.xaxis, fit.calendar)
     return finish(figure, axes, x, "Share of records", is_ours=ax is None)
 
 
-def plot_predictive(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
+def plot_predictive(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """The number of molting records through the season, beside those that the fit simulates."""
     groups = split_records(fit, by)
     figure, axes = group_panels(groups, ax, sharex=True)
     # Where every record is molting, count those in the first half of molt.
-    bins = 2 if fit.model.variant.type == 3 else 1
+    bins = 2 if fit.variant.type == 3 else 1
     for panel, group in zip(axes, groups, strict=True):
-        day = fit.model.observations.day[group.rows]
+        day = fit.observations.day[group.rows]
         width = np.ceil((np.ptp(day) + 1) / _period_count(day))
         period = ((day - day.min()) // width).astype(np.int64)
         counts = count_classes(fit, group.rows, period, bins)
         places, shown = day.min() + width * (np.unique(period) + 0.5) - 0.5, counts.active.start
         found = (counts.observed, counts.expected, counts.replicated)
         _draw_counts(panel, places, width, *(values[..., shown] for values in found))
-        x = date_axis(panel.xaxis, fit.model.records.calendar)
+        x = date_axis(panel.xaxis, fit.calendar)
     y = "Molting records" if bins == 1 else "Records in early molt"
     return finish(figure, axes, x, y, is_ours=ax is None)
 
 
-def plot_scores(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
+def plot_scores(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """The spread of molting records over scores or stages, beside that which the fit simulates."""
     groups = split_records(fit, by)
     figure, axes = group_panels(groups, ax)
     for panel, group in zip(axes, groups, strict=True):
-        periods = _balanced_periods(fit.model.observations.day[group.rows])
+        periods = _balanced_periods(fit.observations.day[group.rows])
         counts = count_classes(fit, group.rows, periods, 10 if len(groups) == 1 else 4)
         shown = counts.active if len(counts.classes[counts.active]) > 1 else slice(None)
         names = [label(name) for name in counts.classes[shown]]
@@ -111,12 +109,12 @@ def _draw_counts(
     panel.yaxis.set_major_formatter("{x:,.0f}")
 
 
-def plot_residuals(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
+def plot_residuals(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """Quantile residuals through the season."""
     groups, residuals = split_records(fit, by), quantile_residuals(fit)
     figure, axes = group_panels(groups, ax, sharex=True, sharey=True)
     for panel, group in zip(axes, groups, strict=True):
-        day, residual = fit.model.observations.day[group.rows], residuals[group.rows]
+        day, residual = fit.observations.day[group.rows], residuals[group.rows]
         shown = np.random.default_rng(0).permutation(len(day))[:MAX_POINTS]
         # Outliers are what this plot is for, so a sample must not lose them.
         extreme = np.argsort(-np.abs(residual))[:100]
@@ -125,7 +123,7 @@ def plot_residuals(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
         name = "Record" if len(shown) == len(day) else "Record (a sample)"
         panel.scatter(day[shown], residual[shown], 9, GREY, alpha=alpha, linewidths=0, label=name)
         _draw_percentiles(panel, day, residual)
-        x = date_axis(panel.xaxis, fit.model.records.calendar)
+        x = date_axis(panel.xaxis, fit.calendar)
     return finish(figure, axes, x, "Quantile residual", is_ours=ax is None)
 
 
@@ -140,7 +138,7 @@ def _draw_percentiles(panel: Axes, day: Floats, residual: Floats) -> None:
         panel.plot(days, found, color=VERMILION, marker=".", label=name)
 
 
-def plot_quantiles(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
+def plot_quantiles(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """Quantile residuals against the standard normal that they should follow."""
     groups, residuals = split_records(fit, by), quantile_residuals(fit)
     figure, axes = group_panels(groups, ax, sharex=True, sharey=True)

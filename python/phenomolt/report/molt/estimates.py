@@ -1,7 +1,7 @@
 """Plots of estimates with their intervals: across fits, levels, groups and the capture curve."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,37 +13,48 @@ from phenomolt.findings import DataError
 from phenomolt.formulas.codings import level_labels
 from phenomolt.molt.analysis.estimates import DATED
 from phenomolt.molt.analysis.scenarios import typical_scenarios
-from phenomolt.molt.comparison import name_fits
+from phenomolt.molt.fit import MoltFit
+from phenomolt.molt.many.fits import MoltFits
 from phenomolt.records import Calendar
 from phenomolt.report.molt.layout import date_axis, finish
 from phenomolt.report.style import BAND, BLUE, GREY, label, panels
+from phenomolt.results.comparison import name_fits
 from phenomolt.tables import find_column
 from phenomolt.text import listing
 
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
-
 TIMING = ("start", "duration", "sd")
+_IN_DAYS = ("duration", "sd", "residual_sd", "total_sd", "duration_sd")
 _MOST_LABELS = 60
 _NUMBERS = ("estimate", "lower", "upper")
 
 
-def plot_estimates(fits: Any, *, parameters: Sequence[str] = TIMING, ax: Any = None) -> Figure:
-    """Estimates and 95% intervals side by side, from a list or dict of fits or from `fit_many`."""
-    if hasattr(fits, "failures"):
+def plot_estimates(
+    fits: Mapping[Any, MoltFit] | Iterable[MoltFit],
+    *,
+    parameters: Sequence[str] = TIMING,
+    ax: Any = None,
+) -> Figure:
+    """Estimates and 95% intervals side by side.
+
+    Args:
+        fits: A list or dict of molt fits, or the result of `fit_many`.
+        parameters: The rows of their summaries to show, each in a panel.
+        ax: Your own axes to draw on.
+    """
+    if isinstance(fits, MoltFits):
         table = fits.summary()
         table = table.with_columns(_joined(table[list(fits.by)], with_names=False))
     else:
-        table = pl.concat(_labelled(name, fit) for name, fit in name_fits(fits).items())
+        table = pl.concat(_labelled(name, fit) for name, fit in name_fits(fits, MoltFit).items())
     table, calendar = _on_one_calendar(table)
     return _forest(table, parameters, calendar, ax)
 
 
 def plot_levels(
-    fit: "MoltFit", by: str | None, ax: Any, *, parameters: Sequence[str] = TIMING
+    fit: MoltFit, by: str | None, ax: Any, *, parameters: Sequence[str] = TIMING
 ) -> Figure:
     """The timing of each combination of factor levels, or of each level of `by`."""
-    rows, covariates = typical_scenarios(fit.model), fit.model.records.covariates
+    rows, covariates = typical_scenarios(fit), fit.covariates
     varied = [column.name for column in rows if column.n_unique() > 1]
     if by is not None and (by := find_column(covariates.columns, by)) not in varied:
         levels = covariates[by].unique().sort()
@@ -58,10 +69,10 @@ def plot_levels(
     table = fit.predict(rows, group_effects=by is not None)
     names = _joined(rows[varied], with_names=True)
     table = table.with_columns(names.gather(np.arange(table.height) * len(names) // table.height))
-    return _forest(table, parameters, fit.model.records.calendar, ax)
+    return _forest(table, parameters, fit.calendar, ax)
 
 
-def plot_groups(fit: "MoltFit", ax: Any) -> Figure:
+def plot_groups(fit: MoltFit, ax: Any) -> Figure:
     """Each level's group effect."""
     terms = fit.group_effects().partition_by("formula", "group", "effect", maintain_order=True)
     figure, axes = panels(len(terms), ax, size=(8.0, 3.0))
@@ -85,9 +96,9 @@ def plot_groups(fit: "MoltFit", ax: Any) -> Figure:
     return figure
 
 
-def plot_capture(fit: "MoltFit", ax: Any) -> Figure:
+def plot_capture(fit: MoltFit, ax: Any) -> Figure:
     """How readily animals are caught at each stage of molt."""
-    variant, summary = fit.model.variant, fit.summary()
+    variant, summary = fit.variant, fit.summary()
     if variant.capture == "equal":
         raise DataError("This fit assumes equal capture. Use capture='constant' or 'curve'.")
     known = summary.select("parameter", *_NUMBERS).rows_by_key("parameter", unique=True)
@@ -119,8 +130,8 @@ def plot_capture(fit: "MoltFit", ax: Any) -> Figure:
     return finish(figure, [panel], "Molt progress", y, is_ours=ax is None)
 
 
-def _labelled(name: str, fit: "MoltFit") -> pl.DataFrame:
-    calendar = fit.model.records.calendar
+def _labelled(name: str, fit: MoltFit) -> pl.DataFrame:
+    calendar = fit.calendar
     start = pl.lit(calendar and calendar.season_start, pl.String)
     return fit.summary().select("parameter", *_NUMBERS, label=pl.lit(name), season_start=start)
 
@@ -170,7 +181,7 @@ def _forest(
         panel.grid(axis="x", color="#E5E7EB")
         panel.set_axisbelow(True)
         unit = date_axis(panel.xaxis, calendar).lower() if parameter in DATED else "days"
-        is_timing = parameter in (*DATED, "duration") or parameter.endswith("sd")
+        is_timing = parameter in (*DATED, *_IN_DAYS)
         panel.set_xlabel(label(f"{parameter} ({unit})" if is_timing else parameter))
     if is_few:
         axes[0].set_yticks(range(len(names)), list(map(label, names)))

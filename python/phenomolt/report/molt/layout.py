@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,13 +14,11 @@ from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator
 from phenomolt.arrays import Integers
 from phenomolt.findings import DataError
 from phenomolt.formulas.codings import level_labels
+from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.records import Calendar
 from phenomolt.report.style import label, panels
 from phenomolt.tables import match_column
 from phenomolt.text import listing
-
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
 
 MAX_PANELS = 60
 _QUARTILES = (0, 0.25, 0.5, 0.75, 1)
@@ -32,12 +30,12 @@ class Group:
     rows: Integers
 
 
-def split_records(fit: "MoltFit", by: str | None) -> list[Group]:
+def split_records(fit: MoltEstimates, by: str | None) -> list[Group]:
     """The records by each value of a column or, for a measurement, by its quartiles."""
     if by is None:
         return [Group("", np.arange(fit.records.height))]
     columns = {name: fit.records[name] for name in ("season",) if name in fit.records.columns}
-    columns |= fit.model.records.covariates.to_dict()
+    columns |= fit.covariates.to_dict()
     name = match_column(list(columns), by) if isinstance(by, str) else None
     if name is None:
         raise DataError(

@@ -1,15 +1,12 @@
 """A methods paragraph for a paper, with its references."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from phenomolt.inference import summarize
 from phenomolt.molt.analysis.description import facts
-
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
+from phenomolt.molt.analysis.view import MoltEstimates
 
 _REFERENCES = {
     "Boersch-Supan et al.": (
@@ -51,22 +48,22 @@ _CAPTURE = {
 }
 
 
-def methods(fit: "MoltFit") -> tuple[str, list[str]]:
+def methods(fit: MoltEstimates) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
     text = " ".join([*_model(fit), *_inference(fit)])
     return text, [reference for key, reference in _REFERENCES.items() if key in text]
 
 
-def _model(fit: "MoltFit") -> Iterator[str]:
-    model, variant = fit.model, fit.model.variant
+def _model(fit: MoltEstimates) -> Iterator[str]:
+    variant = fit.variant
     yield (
         f"We estimated the timing of molt from {fit.records.height:,} records with phenomolt "
         f"{fit.version}, using the type {variant.type} form of the Underhill–Zucchini model "
         f"(Underhill and Zucchini 1988), which uses {_USES[variant.type]}. Start dates were taken "
         "to be normally distributed, and molt to progress at a steady rate."
     )
-    if model.records.calendar is not None:
-        yield f"Day 1 was {model.records.calendar.label(1)}."
+    if fit.calendar is not None:
+        yield f"Day 1 was {fit.calendar.label(1)}."
     if variant.lumped:
         yield "Old and new animals were lumped into one class (Boersch-Supan et al. 2024)."
     if variant.precision:
@@ -86,7 +83,7 @@ def _model(fit: "MoltFit") -> Iterator[str]:
         yield f"We fixed {stated['Fixed']}."
 
 
-def _inference(fit: "MoltFit") -> Iterator[str]:
+def _inference(fit: MoltEstimates) -> Iterator[str]:
     if fit.method == "ml":
         yield (
             "Parameters were estimated by maximum likelihood, with standard errors and 95% Wald "

@@ -1,15 +1,11 @@
 """The part of a fit's page that needs no plots, which is what notebooks show."""
 
-from typing import TYPE_CHECKING
-
 from phenomolt.molt.analysis import description
+from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.report.page import Page
 
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
 
-
-def overview_page(fit: "MoltFit", title: str) -> Page:
+def overview_page(fit: MoltEstimates, title: str) -> Page:
     page = Page(title)
     page.facts(description.facts(fit))
     page.findings(fit.warnings)

@@ -1,20 +1,17 @@
 """The report of a molt fit."""
 
-from typing import TYPE_CHECKING
-
 import polars as pl
 
+from phenomolt.modeling.priors import Prior
 from phenomolt.molt.analysis import description
 from phenomolt.molt.analysis.estimates import DATE_COLUMNS
 from phenomolt.molt.analysis.scenarios import typical_scenarios
-from phenomolt.molt.priors import CURVE_JUMP_SD, CURVE_STEP_SD
+from phenomolt.molt.fit import MoltFit
+from phenomolt.molt.spec.parameters import CURVE_JUMP_SD, CURVE_STEP_SD
 from phenomolt.report.molt.methods import methods
 from phenomolt.report.molt.overview import overview_page
 from phenomolt.report.page import Page
 from phenomolt.text import cell_text
-
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
 
 _MOST_SCENARIOS = 300
 _CHECKS = {
@@ -27,7 +24,7 @@ _CHECKS = {
 }
 
 
-def report_page(fit: "MoltFit", title: str) -> Page:
+def report_page(fit: MoltFit, title: str) -> Page:
     page = overview_page(fit, title)
     page.figure(
         fit.plot(),
@@ -35,7 +32,7 @@ def report_page(fit: "MoltFit", title: str) -> Page:
         "within the molt interval. Marks for records without a score grow with their number.",
     )
     _covariates(page, fit)
-    if fit.model.variant.capture != "equal":
+    if fit.variant.capture != "equal":
         page.heading("Capture")
         page.figure(fit.plot("capture"), "The estimated chance of capture at each stage of molt.")
     _checks(page, fit)
@@ -44,48 +41,48 @@ def report_page(fit: "MoltFit", title: str) -> Page:
     return page
 
 
-def _covariates(page: Page, fit: "MoltFit") -> None:
-    if not fit.model.records.covariates.width:
+def _covariates(page: Page, fit: MoltFit) -> None:
+    if not fit.covariates.width:
         return
     page.heading("Covariates")
     page.items(description.treatments(fit))
-    if 1 < typical_scenarios(fit.model).height <= _MOST_SCENARIOS:
-        parts = [part for part, design in fit.model.parameters.designs.items() if design.names]
+    if 1 < typical_scenarios(fit).height <= _MOST_SCENARIOS:
+        parts = [part for part, design in fit.parameters.designs.items() if design.names]
         if "duration" in parts:
             parts = list(dict.fromkeys(["start", "end", *parts]))
         caption = "Timing by level, with 95% intervals."
         page.figure(fit.plot("estimates", parameters=parts), caption)
         table = fit.predict().drop(DATE_COLUMNS.values(), strict=False)
         table = table.filter(pl.col("parameter").is_in(parts))
-        page.table(description.with_readable_dates(table, fit.model.records.calendar), max_rows=60)
-    if fit.model.parameters.groups:
+        page.table(description.with_readable_dates(table, fit.calendar), max_rows=60)
+    if fit.parameters.groups:
         caption = "Each level's departure from the typical group, with 95% intervals."
         page.figure(fit.plot("groups"), caption)
 
 
-def _checks(page: Page, fit: "MoltFit") -> None:
+def _checks(page: Page, fit: MoltFit) -> None:
     page.heading("Checks")
-    if fit.model.variant.recaptures:
+    if fit.variant.recaptures:
         page.paragraph(
             "These plots treat records as independent, so with recaptures their ranges are "
             "somewhat too narrow."
         )
     for kind, caption in _CHECKS.items():
         page.figure(fit.plot(kind), caption)
-    if fit.method == "bayes" and fit.model.parameters.index.keys() - fit.model.fixed.keys():
+    if fit.method == "bayes" and any(item.fixed is None for item in fit.parameters):
         page.figure(fit.plot("trace"), "The chains, which should overlap as one even band.")
 
 
-def _records(page: Page, fit: "MoltFit") -> None:
+def _records(page: Page, fit: MoltFit) -> None:
     page.heading("Records")
-    used, *left_out = fit.model.records.account().splitlines()
+    used, *left_out = fit.account().splitlines()
     page.paragraph(used)
     page.items(line.strip() for line in left_out)
-    if options := fit.model.records.options.to_json():
+    if options := fit.reading.to_json():
         page.facts({name: cell_text(value) for name, value in options.items()})
 
 
-def _methods(page: Page, fit: "MoltFit") -> None:
+def _methods(page: Page, fit: MoltFit) -> None:
     page.heading("Methods")
     paragraph, references = methods(fit)
     page.paragraph(paragraph)
@@ -95,14 +92,13 @@ def _methods(page: Page, fit: "MoltFit") -> None:
         page.table(_priors(fit))
 
 
-def _priors(fit: "MoltFit") -> pl.DataFrame:
-    model = fit.model
+def _priors(fit: MoltFit) -> pl.DataFrame:
     rows = [
-        (f"log {name}" if name.startswith("capture_") else name, str(prior))
-        for name, prior in model.priors.items()
-        if name not in model.fixed and not (name.startswith("capture_") and str(prior) == "flat")
+        (f"log {item.name}" if item.prior.on_link else item.name, str(item.prior))
+        for item in fit.parameters
+        if item.prior is not None and item.fixed is None and item.prior != Prior(on_link=True)
     ]
-    if model.variant.capture == "curve":
+    if fit.variant.capture == "curve":
         rows += [
             ("step in log capture weight within molt", f"normal(0, {CURVE_STEP_SD:g})"),
             ("step in log capture weight at its ends", f"normal(0, {CURVE_JUMP_SD:g})"),

@@ -1,38 +1,36 @@
 """The kinds of plot that a molt fit draws."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from phenomolt.arguments import require_choice
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
+from phenomolt.molt.analysis.description import shown_names
+from phenomolt.molt.fit import MoltFit
 from phenomolt.report import draws
 from phenomolt.report.molt import checks, estimates, trajectory
 from phenomolt.text import listing
 
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
 
-
-def _chains(fit: "MoltFit", names: Sequence[str] | None, most: int) -> dict[str, Floats]:
+def _chains(fit: MoltFit, names: Sequence[str] | None, most: int) -> dict[str, Floats]:
     fit.sample("A plot of draws")
     if names is None:
-        sampled = fit.model.parameters.index.keys() - fit.model.fixed.keys()
-        shown = (name for name in fit.parameter_names if not name.startswith("capture_weight["))
-        names = [name for name in shown if name in sampled][:most]
+        sampled = {item.name for item in fit.parameters if item.fixed is None}
+        names = [name for name in shown_names(fit) if name in sampled][:most]
     names = [names] if isinstance(names, str) else names
     if not set(names) <= fit.named.keys():
         raise DataError(f"parameters must be among {listing(list(fit.named))}, but is {names}.")
     return {name: fit.named[name] for name in names}
 
 
-def _trace(fit: "MoltFit", ax: Any, *, parameters: Sequence[str] | None = None) -> Figure:
+def _trace(fit: MoltFit, ax: Any, *, parameters: Sequence[str] | None = None) -> Figure:
     return draws.plot_trace(_chains(fit, parameters, 8), ax)
 
 
-def _pairs(fit: "MoltFit", ax: Any, *, parameters: Sequence[str] | None = None) -> Figure:
+def _pairs(fit: MoltFit, ax: Any, *, parameters: Sequence[str] | None = None) -> Figure:
     return draws.plot_pairs(_chains(fit, parameters, 5), ax)
 
 
@@ -53,7 +51,7 @@ _WHOLE: dict[str, Callable[..., Figure]] = {
 }
 
 
-def plot(fit: "MoltFit", kind: str, by: str | None, ax: Any, **options: Any) -> Figure:
+def plot(fit: MoltFit, kind: str, by: str | None, ax: Any, **options: Any) -> Figure:
     require_choice("kind", kind, (*_BY_GROUP, *_WHOLE))
     if kind in _BY_GROUP:
         return _BY_GROUP[kind](fit, by, ax, **options)

@@ -1,6 +1,6 @@
 """The molt plot: records, recaptures, the mean trajectory and the 95% molt interval."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,15 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
 from phenomolt.arrays import Floats, Integers
-from phenomolt.assessment.uncertainty import normal_reach
+from phenomolt.inference.intervals import normal_reach
 from phenomolt.molt.analysis.distribution import stage_edges
 from phenomolt.molt.analysis.residuals import progress_range, timing_of
-from phenomolt.molt.native import INACTIVE, NEW, OLD
+from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.records.records import INACTIVE, NEW, OLD
 from phenomolt.report.molt.layout import date_axis, finish, group_panels, split_records
 from phenomolt.report.style import BLUE, GREY, INK, ORANGE, VERMILION, color, label
-
-if TYPE_CHECKING:
-    from phenomolt.molt.results import MoltFit
 
 MAX_POINTS = 4000
 MAX_LINES = 300
@@ -29,7 +27,7 @@ _DENSITY = LinearSegmentedColormap.from_list("records", ["#E3E5E9", "#4B5563"])
 _ROWS = {OLD: (-0.05, "old"), NEW: (1.05, "new"), INACTIVE: (-0.12, "inactive")}
 
 
-def plot_molt(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
+def plot_molt(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     groups = split_records(fit, by or (None if ax is not None else _only_factor(fit)))
     is_overlaid = isinstance(ax, Axes) and len(groups) > 1
     figure, axes = group_panels(
@@ -45,32 +43,32 @@ def plot_molt(fit: "MoltFit", by: str | None, ax: Any) -> Figure:
     for panel in axes:
         panel.set_yticks(list(ticks), list(ticks.values()))
         panel.set_ylim(min(ticks) - 0.05, max(ticks) + 0.05)
-        name = date_axis(panel.xaxis, fit.model.records.calendar)
+        name = date_axis(panel.xaxis, fit.calendar)
     return finish(figure, axes, name, "Molt progress", is_ours=ax is None)
 
 
-def _progress_ticks(fit: "MoltFit") -> dict[float, str]:
+def _progress_ticks(fit: MoltEstimates) -> dict[float, str]:
     ticks = {value: f"{value:g}" for value in (0.25, 0.5, 0.75)}
-    if fit.model.variant.cuts:
-        edges = np.ravel(stage_edges(fit.model.parameters, fit.uncertainty.centre))
-        names = list(fit.model.records.options.stages or ())[1:-1]
+    if fit.variant.cuts:
+        edges = np.ravel(stage_edges(fit.parameters, fit.uncertainty.centre))
+        names = fit.active_stages
         ticks = dict(zip((edges[:-1] + edges[1:]) / 2, map(label, names), strict=True))
-    ticks |= dict(_ROWS[kind] for kind in _ROWS if (fit.model.observations.kind == kind).any())
+    ticks |= dict(_ROWS[kind] for kind in _ROWS if (fit.observations.kind == kind).any())
     ends = (end for end in (0.0, 1.0) if all(abs(end - other) > 0.06 for other in ticks))
     return ticks | {end: f"{end:g}" for end in ends}
 
 
-def _only_factor(fit: "MoltFit") -> str | None:
+def _only_factor(fit: MoltEstimates) -> str | None:
     """The column to split by unasked: the model's one factor, if it has few levels."""
-    designs = fit.model.parameters.designs.values()
+    designs = fit.parameters.designs.values()
     factors = {name: levels for design in designs for name, levels in design.factors.items()}
-    few = [name for name in factors if name in fit.model.records.covariates.columns]
+    few = [name for name in factors if name in fit.covariates.columns]
     return few[0] if len(few) == 1 and len(factors[few[0]]) <= 6 else None
 
 
-def _heights(fit: "MoltFit", rows: Integers) -> Floats:
+def _heights(fit: MoltEstimates, rows: Integers) -> Floats:
     """Where records go on the scale. An active one without a score is mid-way in its range."""
-    seen = fit.model.observations.take(rows)
+    seen = fit.observations.take(rows)
     heights = np.where(seen.is_scored, seen.score, np.mean(progress_range(fit, rows), axis=0))
     for kind, (height, _) in _ROWS.items():
         heights[seen.kind == kind] = height
@@ -78,9 +76,9 @@ def _heights(fit: "MoltFit", rows: Integers) -> Floats:
 
 
 def _draw_records(
-    panel: Axes, fit: "MoltFit", rows: Integers, hue: str | None, *, is_small: bool
+    panel: Axes, fit: MoltEstimates, rows: Integers, hue: str | None, *, is_small: bool
 ) -> None:
-    seen, heights = fit.model.observations.take(rows), _heights(fit, rows)
+    seen, heights = fit.observations.take(rows), _heights(fit, rows)
     size = 5 if is_small else 13
     scored = np.flatnonzero(seen.is_scored)
     if len(scored) > MAX_POINTS and hue is None:
@@ -131,8 +129,8 @@ def _draw_density(panel: Axes, days: Floats, scores: Floats) -> None:
     panel.scatter([], [], marker="s", color=GREY, label="Records (darker is more)")
 
 
-def _draw_recaptures(panel: Axes, fit: "MoltFit", rows: Integers, hue: str | None) -> None:
-    seen = fit.model.observations.take(rows)
+def _draw_recaptures(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str | None) -> None:
+    seen = fit.observations.take(rows)
     if seen.animal is None:
         return
     order = np.lexsort((seen.day, seen.animal))
@@ -158,9 +156,9 @@ def _draw_recaptures(panel: Axes, fit: "MoltFit", rows: Integers, hue: str | Non
         panel.add_collection(lines)
 
 
-def _draw_fit(panel: Axes, fit: "MoltFit", rows: Integers, hue: str | None, name: str) -> None:
+def _draw_fit(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str | None, name: str) -> None:
     """The days on which these records' animals reach each stage, averaged over covariates."""
-    rows = _some(rows, _RECORDS_FOR_TIMING if fit.model.records.covariates.width else 1)
+    rows = _some(rows, _RECORDS_FOR_TIMING if fit.covariates.width else 1)
     uncertainty = fit.uncertainty.thinned(1000)
     timing = timing_of(fit, uncertainty.points, rows)
     start, duration = (part.mean(axis=1, keepdims=True) for part in (timing.start, timing.duration))

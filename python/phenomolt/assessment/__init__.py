@@ -1,1 +1,0 @@
-"""Cross-validation, likelihood intervals and export, for any model."""

@@ -1,0 +1,83 @@
+"""The two ways of fitting a target, their options, and what each finds."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+from phenomolt import inference
+from phenomolt.arguments import require_whole
+from phenomolt.arrays import Floats
+from phenomolt.findings import Finding
+from phenomolt.modeling.target import Peak
+
+_MOST_THREADS = 4096
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SamplingOptions:
+    """How the work of fitting is done.
+
+    Args:
+        chains: Markov chains of a Bayesian fit.
+        draws: Draws that each chain keeps.
+        warmup: Draws for tuning the sampler. By default, as many as it needs.
+        seed: The same seed gives the same result, on any number of threads.
+        threads: By default, all cores.
+        progress: Show a progress bar if the work turns out to be long.
+    """
+
+    chains: int = 4
+    draws: int = 1000
+    warmup: int | None = None
+    seed: int | None = None
+    threads: int | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if self.seed is not None:
+            object.__setattr__(self, "seed", require_whole("seed", self.seed, 0))
+        if self.threads is not None:
+            require_whole("threads", self.threads, 1, _MOST_THREADS)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Posterior draws. `values` has the shape (chain, draw, parameters)."""
+
+    values: Floats
+    divergences: int
+    sampler: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """A maximum of the likelihood. `values` has the shape (1, 1, parameters).
+
+    A standard error is infinite where a quantity is not estimable, and zero where it is fixed or
+    on a bound. `covariance` is that of the parameters, and is finite.
+    """
+
+    values: Floats
+    std_errors: dict[str, float]
+    covariance: Floats
+    log_likelihood: float
+    free_parameters: int
+
+
+def sample_posterior(peak: Peak[Any], options: SamplingOptions) -> tuple[Sample, list[Finding]]:
+    """Draws from around the peak, and what the sampler found wrong."""
+    seed = secrets.randbits(32) if options.seed is None else options.seed
+    posterior = inference.sample(
+        peak.target.density,
+        peak.mode,
+        chains=options.chains,
+        draws=options.draws,
+        warmup=options.warmup,
+        seed=seed,
+        progress=options.progress,
+        threads=options.threads,
+        names=peak.target.coordinate_names,
+    )
+    values = peak.target.values(posterior.positions)
+    return Sample(values, posterior.divergences, posterior.description, seed), [*posterior.findings]

@@ -1,0 +1,1 @@
+"""What users should know about their records and estimates."""

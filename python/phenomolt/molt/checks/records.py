@@ -1,0 +1,170 @@
+"""Findings about the records of a fitted model."""
+
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+
+from phenomolt.arrays import Floats
+from phenomolt.findings import Citation, DataError, Finding
+from phenomolt.molt.checks.formulas import check_formulas
+from phenomolt.molt.density.likelihood import Likelihood
+from phenomolt.molt.density.native import Observations
+from phenomolt.molt.density.timing import Timing
+from phenomolt.records import Records
+from phenomolt.records.records import INACTIVE, NEW, OLD
+
+_LEAST_TO_SEE_ROUNDING = 10
+COARSE_STEP = 0.08
+_MANY_CAPTURES = 20
+# With this SD, the middle 95% of starts span eight months.
+_WIDE_SD = 60
+
+
+def why_unfittable(seen: Observations) -> DataError | None:
+    if not seen.is_active.any():
+        return DataError(
+            "There are no active records: no animal was seen in molt, so the duration cannot be "
+            "estimated. Check the score or state column, and any filter."
+        )
+    if seen.day.min() == seen.day.max():
+        return DataError(
+            f"Every record is from a single day, day {seen.day[0]:g}. It takes records from "
+            "several days to tell when molt starts and how long it lasts."
+        )
+    return None
+
+
+def check_records(records: Records, likelihood: Likelihood, values: Floats) -> list[Finding]:
+    """`values` is the estimate, with the shape (1, parameters)."""
+    seen = likelihood.modelled
+    timing = likelihood.timing(values).of(seen.pattern)
+    # NaN for records without a score.
+    lateness = timing.deviate(seen.day, seen.score)
+    return [
+        *check_formulas(records, likelihood, lateness),
+        *_falling_progress(records, likelihood.seen),
+        *_shared_id(records, likelihood.seen),
+        *_falling_scores(likelihood.seen, timing),
+        *_coarse_scores(seen),
+        *_wide_sd(timing),
+        *_poor_coverage(lateness[seen.is_scored]),
+        *_outliers(records, seen, timing, lateness, likelihood.parameters.variant.lumped),
+    ]
+
+
+def _falling_progress(records: Records, seen: Observations) -> Iterator[Finding]:
+    if seen.animal is None or "season" in records.table.columns:
+        return
+    progress = records.table["score"].to_numpy()
+    known = np.flatnonzero(~np.isnan(progress))
+    rows = known[np.lexsort((progress[known], seen.day[known], seen.animal[known]))]
+    is_repeat = np.diff(seen.animal[rows]) == 0
+    later = seen.animal[rows[1:]]
+    falling = len(np.unique(later[is_repeat & (np.diff(progress[rows]) < -0.3)]))
+    if falling > 0.02 * len(np.unique(later[is_repeat])):
+        yield Finding(
+            "falling_progress",
+            f"The progress of {falling:,} animals falls sharply between captures.",
+            "If the records span several years, name the column of years with season, so that "
+            "each animal's seasons are kept apart.",
+        )
+
+
+def _shared_id(records: Records, seen: Observations) -> Iterator[Finding]:
+    if seen.animal is None or (counts := np.bincount(seen.animal)).max() < _MANY_CAPTURES:
+        return
+    ids, captures = records.table["id"], counts[seen.animal]
+    commonest = ids[int(captures.argmax())]
+    others = captures[ids.ne_missing(commonest).to_numpy()]
+    if counts.max() > 5 * others.max(initial=0):
+        yield Finding(
+            "shared_id",
+            f"The id {commonest!r} has {counts.max():,} records in one season, far more than any "
+            "other, and was fitted as one animal.",
+            "If it marks animals without a ring, leave their id blank.",
+        )
+
+
+def _falling_scores(seen: Observations, timing: Timing) -> Iterator[Finding]:
+    scored = seen.is_scored
+    days, scores = (seen.day - timing.start.ravel())[scored], seen.score[scored]
+    if len(days) < 3:
+        return
+    covariance = np.cov(days, scores)
+    if covariance[0, 1] * np.sqrt(len(days)) < -3.5 * np.sqrt(covariance.diagonal().prod()):
+        yield Finding(
+            "falling_scores",
+            "Scores fall as the season goes on, but the model needs them to rise.",
+            "If they measure what is still to be molted, turn them round with score_range=(1, 0). "
+            "Otherwise check the dates, and that season_start lies outside the molt.",
+        )
+
+
+def rounding_step(seen: Observations) -> float:
+    """The step that nine in ten scores are multiples of, as when judged by eye; or else 0."""
+    scores = seen.score[seen.is_scored]
+    if len(scores) < _LEAST_TO_SEE_ROUNDING:
+        return 0.0
+    steps = np.arange(2, 21)
+    multiples = np.outer(steps, scores[:: len(scores) // 1000 + 1])
+    fits = (np.abs(multiples - np.maximum(multiples.round(), 1)) < 0.03).mean(axis=1) >= 0.9
+    return float(1 / steps[fits.argmax()]) if fits.any() else 0.0
+
+
+def _coarse_scores(seen: Observations) -> Iterator[Finding]:
+    if (step := rounding_step(seen)) >= COARSE_STEP:
+        yield Finding(
+            "coarse_scores",
+            f"Scores come in steps of {step:.2g}. If they were rounded to the nearest, the first "
+            f"and last {step / 2:.0%} of molt count as old and new, which biases the duration: "
+            "down in type 2, and far up in type 3.",
+            f"In that case, type=1 estimates the middle {1 - step:.0%} of the duration.",
+        )
+
+
+def _wide_sd(timing: Timing) -> Iterator[Finding]:
+    if np.median(timing.sd) > _WIDE_SD:
+        yield Finding(
+            "wide_sd",
+            f"sd exceeds {_WIDE_SD} days, so the fitted starts spread over most of a year.",
+            "Unless this species molts at any season, look at the plot for two molts (window), "
+            "misclassified animals (lumped=True) or too few records.",
+        )
+
+
+def _poor_coverage(lateness: Floats) -> Iterator[Finding]:
+    outside = np.count_nonzero(np.abs(lateness) > 1.96)
+    if outside > 0.15 * len(lateness) + 2 * np.sqrt(0.15 * len(lateness)):
+        yield Finding(
+            "poor_coverage",
+            f"Only {1 - outside / len(lateness):.0%} of the scored records lie inside the fitted "
+            "95% molt interval, so animals at some stages were probably caught more often.",
+            "Use recaptures (id), or a capture model such as capture='constant'.",
+        )
+
+
+def _outliers(
+    records: Records, seen: Observations, timing: Timing, lateness: Floats, lumped: bool
+) -> Iterator[Finding]:
+    # A sample of this size from the model would hold such a record once in a thousand times.
+    limit = -NormalDist().inv_cdf(0.0005 / len(seen.day))
+    begun, finished = timing.deviate(seen.day, 0), timing.deviate(seen.day, 1)
+    is_outlier = (np.abs(lateness) > limit) | (
+        seen.is_active & ((begun < -limit) | (finished > limit))
+    )
+    if lumped:
+        resting = np.isin(seen.kind, (OLD, NEW, INACTIVE))
+        is_outlier |= resting & (begun > limit) & (finished < -limit)
+    else:
+        is_outlier |= (seen.kind == OLD) & (begun > limit) | (seen.kind == NEW) & (
+            finished < -limit
+        )
+    rows = records.table["row"].gather(np.flatnonzero(is_outlier))
+    if len(rows):
+        yield Finding(
+            "influential_records",
+            "Records far from the fitted timing are influential",
+            "Check their dates and scores, and compare a fit without them.",
+            cited=Citation.of(rows),
+        )

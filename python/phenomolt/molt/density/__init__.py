@@ -1,0 +1,1 @@
+"""From records and a specification to a likelihood in Rust. Nothing here fits anything."""

@@ -1,0 +1,150 @@
+"""The Rust likelihood of some observations, whole and by unit."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from phenomolt import _core
+from phenomolt.arrays import Floats, Integers, Numbers
+from phenomolt.modeling.native import Predictor
+from phenomolt.molt.density import native
+from phenomolt.molt.density.native import SEEN_ONCE, Observations
+from phenomolt.molt.density.observations import as_modelled, repeated_animals
+from phenomolt.molt.density.timing import Timing, timing_at
+from phenomolt.molt.spec.parameters import MoltParameters
+
+
+@dataclass(frozen=True)
+class Units:
+    """The independent parts of a likelihood: records or, with recaptures, animals.
+
+    Equal ones are merged into a unit. `of_record` is each record's unit, `counts` how many were
+    merged into each unit, and `examples` the records of one of them, unit by unit.
+    """
+
+    of_record: Numbers
+    counts: Integers
+    examples: Integers
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """`predictors` are by pattern. Arrays of `values` have the shape (draws, parameters)."""
+
+    seen: Observations
+    parameters: MoltParameters
+    predictors: list[Predictor]
+    pattern_count: int
+
+    @cached_property
+    def modelled(self) -> Observations:
+        return as_modelled(self.seen, self.parameters.variant)
+
+    @cached_property
+    def core(self) -> _core.MoltLikelihood:
+        return self._build(self.modelled)
+
+    def _build(self, observations: Observations) -> _core.MoltLikelihood:
+        variant, index = self.parameters.variant, self.parameters.index
+        codes: dict[str | int, int] = {0: native.WEIGHT_ZERO, 1: native.WEIGHT_ONE}
+        weights = [index[w] if isinstance(w, str) else codes[w] for w in variant.capture_weights]
+        variation = (index["duration_sd"], index["correlation"]) if variant.vary_duration else None
+        model = native.Model(
+            parameter_count=len(index),
+            pattern_count=self.pattern_count,
+            predictors=self.predictors,
+            lumped=variant.lumped,
+            precision=variant.precision,
+            capture_edges=list(variant.capture_edges),
+            capture_weights=weights,
+            cuts=self.parameters.cuts,
+            residual_sd=index.get("residual_sd"),
+            published=variant.recaptures == "published",
+            variation=variation,
+        )
+        return _core.MoltLikelihood(model, observations)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The Rust object cannot be pickled, and is made again when it is needed."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def posterior(self, layout: _core.Layout) -> _core.Density:
+        return self.core.posterior(layout)
+
+    def evaluate(self, values: ArrayLike) -> tuple[Floats, Floats]:
+        """Log-likelihoods, with all constants, and their gradients."""
+        results = self.core.evaluate(np.atleast_2d(np.asarray(values, dtype=float)))
+        return results[:, 0], results[:, 1:]
+
+    def timing(self, values: Floats) -> Timing:
+        """By draw and pattern."""
+        return timing_at(self.parameters, values, self.predictors, self.pattern_count)
+
+    @cached_property
+    def units(self) -> Units:
+        form = self.parameters.variant.recaptures and "joint"
+        animal = repeated_animals(self.seen, form)
+        of_record = _core.molt_distinct_units(replace(self.modelled, animal=animal))
+        rows = np.arange(len(of_record))
+        owner = (
+            rows if animal is None else np.where(animal == SEEN_ONCE, rows, -1 - animal.astype(int))
+        )
+        example = np.zeros(of_record.max() + 1, dtype=np.int64)
+        example[of_record] = owner
+        examples = np.flatnonzero(example[of_record] == owner)
+        counts = np.bincount(of_record) // np.bincount(of_record[examples])
+        return Units(of_record, counts, examples[np.argsort(of_record[examples], kind="stable")])
+
+    def pointwise(self, values: Floats, units: Integers | None = None) -> Floats:
+        """(draws, units): the log-likelihood of one record or animal of each of these units."""
+        return self._apart(self.modelled, units).pointwise(values)
+
+    def animal_starts(self, values: Floats, units: Integers | None = None) -> tuple[Floats, Floats]:
+        """(draws, units): the mean and SD of an animal's start, given its records."""
+        starts = self._apart(replace(self.modelled, animal=self.seen.animal), units).animal_starts(
+            values
+        )
+        return starts[..., 0], np.sqrt(starts[..., 1])
+
+    def _apart(self, observations: Observations, units: Integers | None) -> _core.MoltLikelihood:
+        """A likelihood of one example of each of these distinct units, numbered in their order."""
+        rows = self.units.examples
+        numbers = self._example_units
+        if units is not None:
+            units = units.astype(numbers.dtype)
+            firsts, ends = (np.searchsorted(numbers, units, side) for side in ("left", "right"))
+            numbers = np.repeat(np.arange(len(units), dtype=np.uint32), ends - firsts)
+            shifts = ends - np.cumsum(ends - firsts)
+            rows = rows[np.arange(len(numbers)) + shifts[numbers]]
+        chosen = observations.take(rows)
+        # Every draw times every pattern, so keep only those of these units.
+        used, pattern = np.unique(chosen.pattern, return_inverse=True)
+        predictors = [predictor.take(used) for predictor in self.predictors]
+        return replace(self, predictors=predictors, pattern_count=len(used))._build(
+            replace(chosen, pattern=pattern.astype(np.uint32), unit=numbers)
+        )
+
+    @cached_property
+    def _example_units(self) -> Numbers:
+        return self.units.of_record[self.units.examples]
+
+    def reweighted(self, counts: Floats) -> _core.MoltLikelihood:
+        """The likelihood in which each unit counts so many times, as for a bootstrap."""
+        rows = self.units.examples
+        weights = np.asarray(counts, dtype=float)[self.units.of_record[rows]]
+        return self._build(replace(self.modelled.take(rows), count=weights))
+
+
+def build_likelihood(
+    seen: Observations, parameters: MoltParameters, covariates: pl.DataFrame
+) -> Likelihood:
+    """`covariates` has a row for each record, and those of one pattern are alike."""
+    examples = np.zeros(int(seen.pattern.max()) + 1, np.uint32)
+    if covariates.width:
+        examples[seen.pattern] = np.arange(len(seen.pattern))
+        covariates = covariates[examples]
+    return Likelihood(seen, parameters, parameters.predictors(covariates), len(examples))

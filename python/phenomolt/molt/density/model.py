@@ -1,0 +1,110 @@
+"""Builds a model from records and a specification."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from phenomolt.findings import DataError, Finding
+from phenomolt.formulas import build_design
+from phenomolt.modeling.parameters import Role, require_numbers
+from phenomolt.modeling.priors import Prior
+from phenomolt.molt.density import choice
+from phenomolt.molt.density.effort import Effort
+from phenomolt.molt.density.likelihood import Likelihood, build_likelihood
+from phenomolt.molt.density.native import Observations
+from phenomolt.molt.density.observations import observe, patterns_of
+from phenomolt.molt.spec.parameters import MoltParameters, molt_parameters
+from phenomolt.molt.spec.priors import as_specified, with_densities_of
+from phenomolt.molt.spec.specification import Specification
+from phenomolt.molt.spec.variant import Variant
+from phenomolt.records import Records
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """`records` are those that its type uses, and `reason` says why it has that type.
+
+    `plain` is the likelihood without `effort`, which only fitting can estimate.
+    """
+
+    records: Records
+    specification: Specification
+    reason: str
+    findings: tuple[Finding, ...]
+    plain: Likelihood
+    effort: Effort | None = None
+
+    @property
+    def parameters(self) -> MoltParameters:
+        return self.plain.parameters
+
+    @property
+    def variant(self) -> Variant:
+        return self.parameters.variant
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """By parameter. Those of capture weights are on their logs."""
+        return self.parameters.priors
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.plain if self.effort is None else self.effort.applied_to(self.plain)
+
+    def under_default_priors(self) -> "Model":
+        """For what must depend on the records alone. Ranges and fixed values stay."""
+        if self.specification.priors is None:
+            return self
+        own = self.parameters
+        defaults = molt_parameters(own.variant, own.designs, own.anchor, self.plain.seen.day)
+        return replace(self, plain=replace(self.plain, parameters=with_densities_of(defaults, own)))
+
+    def log_likelihood(self, parameters: Mapping[str, float]) -> float:
+        """The log-likelihood, with all constants.
+
+        Args:
+            parameters: Values by name. Fixed values and group effects may be left out.
+        """
+        given = self.parameters.fixed | require_numbers("log_likelihood", parameters)
+        values = self.parameters.overlay(np.zeros(len(self.parameters)), given, "log_likelihood")
+        optional = (Role.GROUP_SD, Role.GROUP_CORRELATION, Role.GROUP_EFFECT)
+        needed = (item.name for item in self.parameters if item.role not in optional)
+        if missing := [name for name in needed if name not in given]:
+            raise DataError(f"log_likelihood needs a value for {', '.join(missing)}.")
+        return float(self.likelihood.evaluate(values)[0][0])
+
+    def __repr__(self) -> str:
+        return f"MoltModel({self.variant}, {len(self.records):,} records)"
+
+
+def build(
+    records: Records, specification: Specification, chosen: choice.Choice | None = None
+) -> Model:
+    """Of the type that is specified or `chosen`, or else that the classes of record call for."""
+    chosen = chosen or choice.choose_type(records, specification)
+    records = choice.leave_out_unsampled(records, chosen.type)
+    seen = observe(records)
+    variant = choice.complete_variant(seen, specification, chosen, records.options.stages)
+    notes = choice.notes(seen, specification, variant)
+    model = assemble(records, seen, specification, variant, chosen.reason)
+    return replace(model, findings=tuple(notes))
+
+
+def assemble(
+    records: Records,
+    seen: Observations,
+    specification: Specification,
+    variant: Variant,
+    reason: str,
+) -> Model:
+    """The model of a variant, once nothing is left to choose."""
+    designs = {
+        part: build_design(formula, records.covariates)
+        for part, formula in specification.formulas.items()
+    }
+    defaults = molt_parameters(variant, designs, specification.anchor, seen.day)
+    seen = replace(seen, pattern=patterns_of(records, seen, for_effort=variant.needs_effort))
+    likelihood = build_likelihood(seen, as_specified(defaults, specification), records.covariates)
+    return Model(records, specification, reason, (), likelihood)

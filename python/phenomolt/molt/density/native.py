@@ -1,0 +1,56 @@
+"""The records that describe a model to `rust/molt`. Integers are positions in the parameters."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phenomolt.arrays import Flags, Floats, Integers, Numbers
+from phenomolt.modeling.native import Predictor
+from phenomolt.records.records import ACTIVE
+
+# Kinds of record are the states of `records`, and then the stages of active molt.
+FIRST_STAGE = 4
+SEEN_ONCE = np.iinfo(np.uint32).max
+WEIGHT_ONE, WEIGHT_ZERO = -1, -2
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One entry for each record. `score` is NaN unless the record is active and scored."""
+
+    day: Floats
+    kind: NDArray[np.uint8]
+    score: Floats
+    pattern: Numbers
+    animal: Numbers | None = None
+    count: Floats | None = None
+    unit: Numbers | None = None
+
+    @property
+    def is_active(self) -> Flags:
+        return (self.kind == ACTIVE) | (self.kind >= FIRST_STAGE)
+
+    @property
+    def is_scored(self) -> Flags:
+        return ~np.isnan(self.score)
+
+    def take(self, rows: Flags | Integers) -> "Observations":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        columns = (getattr(self, column.name) for column in fields(self))
+        return Observations(*(None if x is None else x[rows] for x in columns))  # type: ignore[arg-type]
+
+
+class Model(NamedTuple):
+    parameter_count: int
+    pattern_count: int
+    predictors: list[Predictor]
+    lumped: bool
+    precision: float | None
+    capture_edges: list[float]
+    capture_weights: list[int]
+    cuts: list[int]
+    residual_sd: int | None
+    published: bool
+    variation: tuple[int, int] | None

@@ -1,0 +1,200 @@
+"""A fitted molt model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import polars as pl
+
+from phenomolt.arguments import require_choice
+from phenomolt.drawing import drawing
+from phenomolt.files import PathLike
+from phenomolt.molt.analysis import (
+    description,
+    estimates,
+    individuals,
+    nesting,
+    prediction,
+    residuals,
+)
+from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.molt.fitting.estimation import Outcome
+from phenomolt.molt.saved import format_1, schema
+from phenomolt.results.arviz import Export
+from phenomolt.results.comparison import name_fits, require_comparable
+from phenomolt.results.fit import Fit
+from phenomolt.storage import Saved
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class MoltFit(MoltEstimates, Fit):
+    """Estimates, predictions, checks and plots of a molt model."""
+
+    subject = "molt"
+
+    def summary(
+        self,
+        level: float = 0.95,
+        *,
+        intervals: Literal["auto", "wald", "profile", "bootstrap"] = "auto",
+        replicates: int = 1000,
+        seed: int = 0,
+    ) -> pl.DataFrame:
+        """Each parameter's estimate and interval. One that is not estimable has nulls.
+
+        Args:
+            level: The probability inside each interval.
+            intervals: For maximum likelihood. The default is Wald's.
+            replicates, seed: Of the bootstrap.
+        """
+        require_choice("intervals", intervals, ("auto", "wald", "profile", "bootstrap"))
+        if intervals != "auto":
+            self.maximum(f"intervals={intervals!r}")
+        table = super().summary(level)
+        if intervals == "profile":
+            return estimates.with_profile_intervals(self, table, level)
+        if intervals == "bootstrap":
+            return estimates.with_bootstrap_intervals(self, table, level, replicates, seed)
+        return table
+
+    def covariance(self) -> pl.DataFrame:
+        """The covariance matrix of the estimates."""
+        return estimates.covariance(self)
+
+    def group_effects(self, level: float = 0.95) -> pl.DataFrame:
+        """Each level's departure from the typical group, for terms such as `(1 | season)`.
+
+        Args:
+            level: The probability inside each interval.
+        """
+        return estimates.group_effects(self, level)
+
+    def predict(
+        self,
+        new_data: Any = None,
+        *,
+        days: Any = None,
+        group_effects: bool = True,
+        caught: bool = False,
+        level: float = 0.95,
+        draws: bool = False,
+    ) -> pl.DataFrame:
+        """Timing for each row of `new_data` or, with `days`, expected scores and states.
+
+        Args:
+            new_data: A table or a dict of covariates. By default there is a row for each
+                combination of factor levels. Rows with the fit's date column get both results.
+            days: Day numbers, dates, or text such as "09-15".
+            group_effects: Whether to add the effects of the groups that `new_data` names.
+            caught: Describe the animals that would be sampled, and not the population.
+            level: The probability inside each interval.
+            draws: Give every draw in place of a summary.
+        """
+        request = prediction.Request(new_data, days, group_effects, caught)
+        return prediction.predict(self, request, level, draws=draws)
+
+    def animals(self, level: float = 0.95, *, seen_once: bool = False) -> pl.DataFrame:
+        """Each recaptured animal's start.
+
+        Args:
+            level: The probability inside each interval.
+            seen_once: Add the other animals.
+        """
+        return individuals.animals(self, level, seen_once)
+
+    def residuals(self, *, seed: int = 0) -> pl.DataFrame:
+        """The records, each with its expected score and its residuals.
+
+        Args:
+            seed: Of the quantile residuals, which are randomised for records without a score.
+        """
+        return residuals.residuals(self, seed)
+
+    def influence(self) -> pl.DataFrame:
+        """How each estimate would change without each record or animal, the largest first."""
+        return individuals.influence(self)
+
+    def plot(
+        self, kind: str = "molt", *, by: str | None = None, ax: Any = None, **options: Any
+    ) -> "Figure":
+        """Draw the records and the fitted molt, or another kind of plot.
+
+        Args:
+            kind: "molt", "states", "predictive", "scores", "residuals", "quantiles", "estimates",
+                "capture", "groups", "trace" or "pairs".
+            by: A column of the formulas, or "season", with a panel for each of its values.
+            ax: Your own axes to draw on.
+            options: `parameters`, the names to show in "estimates", "trace" and "pairs".
+        """
+        return drawing("molt.plots").plot(self, kind, by, ax, **options)
+
+    def report(self, path: PathLike, *, title: str = "Molt timing") -> Path:
+        """Write one self-contained HTML page.
+
+        Args:
+            path: The file.
+            title: The page's heading.
+        """
+        return drawing("molt.page").report_page(self, title).write(path)
+
+    def text(self, level: float = 0.95) -> str:
+        """What `print` shows, without the warnings.
+
+        Args:
+            level: The probability inside each interval.
+        """
+        return description.as_text(self, level)
+
+    def _repr_html_(self) -> str:
+        return drawing("molt.overview").overview_page(self, "Molt timing").fragment()
+
+    @property
+    def label(self) -> str:
+        return description.formulas(self) or str(self.variant)
+
+    @property
+    def likelihood_scale(self) -> Mapping[str, object]:
+        return nesting.likelihood_scale(self.variant)
+
+    def data_mismatch(self, other: Self) -> str | None:
+        return nesting.data_mismatch(self, other)
+
+    def _extend_export(self, export: Export) -> None:
+        for group in self.parameters.groups:
+            axis = (f"{group.term.name}_level", group.term.levels)
+            for effect in range(len(group.sds)):
+                draws = self.result.values[..., group.levels(effect)]
+                export.add("posterior", group.label(effect), draws, axis)
+        records = ("record", self.records["row"].to_numpy())
+        export.add("observed_data", "score", self.records["score"].to_numpy(), records)
+        export.add("constant_data", "day", self.records["day"].to_numpy(), records)
+
+    def pack(self) -> Saved:
+        return schema.pack(Outcome(self.model, self.result, self.warnings), self.version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves out all that was worked out since the fit."""
+        return MoltFit, (self.model, self.result, self.warnings, self.version)
+
+
+def restore(saved: Saved) -> MoltFit:
+    current = format_1.upgrade(saved) if saved.format == 1 else saved
+    fit = MoltFit(*schema.unpack(current), saved.version)
+    description.facts(fit)  # A wrong setting should fail here, and not in later use.
+    return fit
+
+
+def likelihood_ratio_test(first: MoltFit, second: MoltFit) -> pl.DataFrame:
+    """Test the simpler of two nested maximum-likelihood fits against the fuller.
+
+    Args:
+        first, second: Fits of the same records, in either order.
+    """
+    simpler, fuller = sorted(
+        name_fits([first, second], MoltFit).values(),
+        key=lambda fit: fit.maximum("likelihood_ratio_test()").free_parameters,
+    )
+    require_comparable(simpler, fuller, "these fits")
+    return nesting.likelihood_ratio(simpler, fuller)

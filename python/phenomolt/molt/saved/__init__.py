@@ -1,0 +1,1 @@
+"""A molt fit as plain data, and back."""

@@ -1,0 +1,5 @@
+"""Molt records drawn from a known truth."""
+
+from phenomolt.molt.simulation.captures import LARGEST_SIZE, SISKIN_CAPTURE, simulate
+
+__all__ = ["LARGEST_SIZE", "SISKIN_CAPTURE", "simulate"]

@@ -1,0 +1,252 @@
+"""Molt records drawn from a known truth."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from phenomolt.arrays import Floats, Integers
+from phenomolt.findings import DataError
+from phenomolt.molt.simulation.population import Animals, Covariate, Population
+
+Capture = float | str | Mapping[float, float] | Callable[[Floats], ArrayLike]
+
+# Capture probability by progress for Eurasian Siskins: an approximation of the curve in
+# Boersch-Supan's moultmcmcExtra (MIT), figure S1 of "Extended molt phenology models".
+SISKIN_CAPTURE = {
+    0.0: 1.0,
+    0.013: 1.0,
+    0.1: 0.55,
+    0.15: 0.355,
+    0.2: 0.22,
+    0.27: 0.1,
+    0.36: 0.036,
+    0.66: 0.035,
+    0.75: 0.06,
+    0.88: 0.13,
+    1.0: 0.163,
+}
+LARGEST_SIZE = 100_000_000
+_BATCH = 1 << 16
+_RAREST_CAPTURE = 1e-4
+
+
+def simulate(
+    captures: int | Sequence[int] = 500,
+    *,
+    start: float = 150.0,
+    duration: float = 65.0,
+    sd: float = 10.0,
+    days: ArrayLike | None = None,
+    population: int | None = None,
+    residual_sd: float = 0.0,
+    capture: Capture = 1.0,
+    misclassification: float = 0.0,
+    lost_scores: float = 0.0,
+    score_sd: float = 0.0,
+    duration_sd: float = 0.0,
+    correlation: float = 0.0,
+    covariates: Mapping[str, Covariate] | None = None,
+    effects: Mapping[str, float] | None = None,
+    group_sd: Mapping[str, float] | None = None,
+    truth: bool = False,
+    seed: int | np.random.Generator | None = None,
+) -> pl.DataFrame:
+    """Simulate molt records, with columns `day`, `score`, `state`, `id` and any covariates.
+
+    Args:
+        captures: The number of records, spread evenly over `days`, or a number for each day.
+        start, duration, sd: The mean start day, the duration and the spread of starts.
+        days: The sampling days, such as `range(150, 300, 7)`. By default, every whole day from
+            before the first animal starts until after the last has finished.
+        population: The number of animals. They are drawn with replacement, within a day too,
+            which gives recaptures. Without it, each record is a new animal.
+        residual_sd: Each record shows the animal as it is on a day off by Normal(0, this).
+        capture: How catchable an animal is, given the progress that it shows: the ratio of
+            molting to other animals, `"siskin"`, points `{progress: weight}` to interpolate,
+            or a function of an array. Old animals have progress 0 and new ones 1.
+        misclassification: The chance that an old animal is recorded as new, and the reverse.
+        lost_scores: The chance that an active record has no score.
+        score_sd: The error of an active score, which is reflected to stay between 0 and 1.
+        duration_sd, correlation: The spread of durations, and their correlation with starts.
+        covariates: For each name, the values that animals take with equal chance, or a
+            function `(rng, count)` that draws them.
+        effects: Coefficients under the names that a fit gives them, such as
+            `{"start:sex[T.M]": 5, "duration:year": 0.3, "log_sd:sex[T.M]": 0.2}`.
+            Numeric covariates are centred.
+        group_sd: The spread of normal effects of a covariate's levels, such as
+            `{"start:site": 4}`.
+        truth: Add each animal's `true_start` and `true_duration`.
+        seed: The same seed gives the same records.
+    """
+    _check_between(0, 1, misclassification=misclassification, lost_scores=lost_scores)
+    _check_between(0, np.inf, residual_sd=residual_sd, score_sd=score_sd)
+    rng = np.random.default_rng(seed)
+    species = Population(
+        start, duration, sd, duration_sd, correlation, covariates, effects, group_sd, rng
+    )
+    if days is None:
+        margin = 3 * np.hypot(sd, duration_sd) + duration / 4
+        days = np.arange(int(start - margin), int(start + duration + margin) + 1)
+    sampling_days, occasion = _schedule(captures, days, rng)
+    site = _Site(species, _closed_population(species, population), residual_sd, rng)
+    ids, animals, progress = site.catch(sampling_days, occasion, _Weights.of(capture))
+
+    score = np.clip(progress, 0, 1)
+    state = (score > 0).astype(np.uint8) + (score == 1)
+    active = state == 1
+    if misclassification:
+        wrong = ~active & (rng.random(score.size) < misclassification)
+        score[wrong], state[wrong] = 1 - score[wrong], 2 - state[wrong]
+    if score_sd:
+        noisy = rng.normal(score[active], score_sd)
+        score[active] = 1 - np.abs(noisy % 2 - 1)
+    if lost_scores:
+        score[active & (rng.random(score.size) < lost_scores)] = np.nan
+    columns = {
+        "day": pl.Series(sampling_days[occasion]),
+        "score": pl.Series(score, nan_to_null=True),
+        "state": pl.Series(["old", "active", "new"]).gather(state),
+        "id": pl.Series(ids + 1),
+        **species.covariate_columns(animals),
+    }
+    if truth:
+        columns["true_start"] = pl.Series(animals["true_start"])
+        columns["true_duration"] = pl.Series(animals["true_duration"])
+    return pl.DataFrame(columns)
+
+
+def _check_between(low: float, high: float, **values: float) -> None:
+    for name, value in values.items():
+        if not (np.isfinite(value) and low <= value <= high):
+            bounds = f"at least {low}" if high == np.inf else f"between {low} and {high}"
+            raise DataError(f"`{name}` must be {bounds}, not {value}.")
+
+
+def _check_count(name: str, value: float) -> int:
+    if not (1 <= value <= LARGEST_SIZE and value == int(value)):
+        raise DataError(f"`{name}` must be a whole number from 1 to {LARGEST_SIZE:,}, not {value}.")
+    return int(value)
+
+
+def _schedule(
+    captures: int | Sequence[int], days: ArrayLike, rng: np.random.Generator
+) -> tuple[np.ndarray, Integers]:
+    """The sampling days, and each record's index into them, in order of time."""
+    sampling_days = np.atleast_1d(days)
+    usable = sampling_days.ndim == 1 and sampling_days.size and sampling_days.dtype.kind in "iuf"
+    if not (usable and np.isfinite(sampling_days).all()):
+        raise DataError("`days` must be a list of day numbers, such as range(150, 300, 7).")
+    given = np.asarray(captures)
+    if given.ndim == 0:
+        each, spare = divmod(_check_count("captures", given.item()), sampling_days.size)
+        counts = np.full(sampling_days.size, each)
+        counts[rng.choice(sampling_days.size, spare, replace=False)] += 1
+    elif given.shape == sampling_days.shape and (given >= 0).all() and (given % 1 == 0).all():
+        _check_count("captures", given.sum())
+        counts = given.astype(np.int64)
+    else:
+        raise DataError(
+            f"`captures` must be one number, or a count for each of the {sampling_days.size} days."
+        )
+    order = np.argsort(sampling_days, kind="stable")
+    return sampling_days, np.repeat(order, counts[order])
+
+
+def _closed_population(species: Population, size: int | None) -> Animals | None:
+    return None if size is None else species.draw(_check_count("population", size))
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """Capture weights by progress, with their largest value."""
+
+    function: Callable[[Floats], ArrayLike]
+    ceiling: float
+
+    @classmethod
+    def of(cls, capture: Capture) -> "_Weights | None":
+        """The weights that `capture` describes, or None when all animals are alike."""
+        grid = np.r_[np.linspace(0, 1, 2001), 1e-9, 1 - 1e-9]
+        if isinstance(capture, str):
+            if capture != "siskin":
+                raise DataError(f'The only bundled capture curve is "siskin", not {capture!r}.')
+            return cls.of(SISKIN_CAPTURE)
+        function: Callable[[Floats], ArrayLike]
+        if isinstance(capture, Mapping):
+            if not capture or not all(0 <= knot <= 1 for knot in capture):
+                raise DataError("`capture` needs points whose progress is between 0 and 1.")
+            knots, heights = np.array(sorted(capture.items()), dtype=float).T
+            grid = np.r_[grid, knots]
+            function = lambda progress: np.interp(progress, knots, heights)  # noqa: E731
+        elif callable(capture):
+            function = capture
+        elif capture == 1:
+            return None
+        else:
+            function = lambda progress: np.where((progress > 0) & (progress < 1), capture, 1.0)  # noqa: E731
+        weights = np.asarray(function(grid), dtype=float)
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+            raise DataError("`capture` weights must be finite, not negative, and not all zero.")
+        return cls(function, weights.max())
+
+    def accept(self, progress: Floats, rng: np.random.Generator) -> np.ndarray:
+        weights = np.asarray(self.function(np.clip(progress, 0, 1)))
+        return rng.random(progress.size) * self.ceiling < weights
+
+
+@dataclass(frozen=True)
+class _Site:
+    """Where animals are met: a closed population, or an endless supply of new animals."""
+
+    species: Population
+    residents: Animals | None
+    residual_sd: float
+    rng: np.random.Generator
+
+    def meet(self, days: np.ndarray) -> tuple[Integers, Animals, Floats]:
+        """One animal at random on each day: its index, its traits and the progress it shows."""
+        if self.residents is None:
+            ids, animals = np.arange(days.size), self.species.draw(days.size)
+        else:
+            ids = self.rng.integers(self.residents["true_start"].size, size=days.size)
+            animals = {name: values[ids] for name, values in self.residents.items()}
+        elapsed = days - animals["true_start"]
+        if self.residual_sd:
+            elapsed += self.rng.normal(0, self.residual_sd, days.size)
+        return ids, animals, elapsed / animals["true_duration"]
+
+    def catch(
+        self, days: np.ndarray, occasion: Integers, weights: _Weights | None
+    ) -> tuple[Integers, Animals, Floats]:
+        """Like `meet`, in proportion to the weights: rejected animals are replaced."""
+        ids, animals, progress = self.meet(days[occasion])
+        if weights is None:
+            return ids, animals, progress
+        missing = np.flatnonzero(~weights.accept(progress, self.rng))
+        wanted = np.bincount(occasion, minlength=days.size)
+        tried = wanted.copy()
+        while missing.size:
+            # Few missing records get many tries each, so that rare animals need few rounds.
+            rows = np.repeat(missing, min(max(_BATCH // missing.size, 1), 256))
+            tried += np.bincount(occasion[rows], minlength=days.size)
+            new_ids, new_animals, new_progress = self.meet(days[occasion[rows]])
+            hits = np.flatnonzero(weights.accept(new_progress, self.rng))
+            hits = hits[np.diff(rows[hits], prepend=-1) > 0]
+            filled = rows[hits]
+            progress[filled] = new_progress[hits]
+            for name, values in animals.items():
+                values[filled] = new_animals[name][hits]
+            if self.residents is not None:
+                ids[filled] = new_ids[hits]
+            missing = np.delete(missing, np.searchsorted(missing, filled))
+            left = np.bincount(occasion[missing], minlength=days.size)
+            barren = (left > 0) & (tried * _RAREST_CAPTURE > wanted - left + 20)
+            if barren.any():
+                raise DataError(
+                    f"Almost no animal can be caught on day {days[barren][0]} with these `capture` "
+                    "weights. Leave out the days on which every animal has a weight of zero."
+                )
+        return ids, animals, progress

@@ -1,0 +1,148 @@
+"""The parameters of a molt model, with their default priors."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from phenomolt.arrays import Floats
+from phenomolt.findings import DataError
+from phenomolt.formulas import Design
+from phenomolt.modeling import links
+from phenomolt.modeling.native import Predictor
+from phenomolt.modeling.parameters import Parameter, Parameters, Role
+from phenomolt.modeling.predictors import (
+    GroupEffects,
+    Regression,
+    add_group,
+    add_regression,
+    predictor,
+)
+from phenomolt.modeling.priors import Prior
+from phenomolt.molt.spec.variant import Variant
+
+YEAR = 366.0
+# The rounding of a date. Noise-free recaptures would otherwise drive the residual SD to zero.
+LEAST_RESIDUAL_SD = 0.3
+# The formula for varying durations needs them all to be positive, to a good approximation.
+MOST_DURATION_SPREAD = 1 / 3
+# The SD of the step in log weight between bins of a capture curve, and at both ends of molt.
+CURVE_STEP_SD, CURVE_JUMP_SD = 0.7, 1.5
+# The SD of a coefficient's effect over a typical change in its column, and that of a group SD.
+_COEFFICIENT_SD = {"start": 50.0, "duration": 50.0, "sd": 1.0}
+_GROUP_SD = {"start": 20.0, "duration": 20.0, "sd": 0.5}
+
+_DATES = (Parameter("midpoint", Role.DERIVED), Parameter("end", Role.DERIVED))
+_TOTAL_SD = Parameter("total_sd", Role.DERIVED, links.POSITIVE)
+
+
+@dataclass(frozen=True)
+class MoltParameters(Parameters):
+    """`regressions` are those of start, duration and sd, in that order."""
+
+    variant: Variant
+    anchor: str
+    regressions: Mapping[str, Regression]
+    groups: list[GroupEffects]
+
+    @property
+    def designs(self) -> dict[str, Design]:
+        return {part: regression.design for part, regression in self.regressions.items()}
+
+    @cached_property
+    def cuts(self) -> list[int]:
+        return self.positions(Role.CUT)
+
+    @cached_property
+    def weights(self) -> list[int]:
+        return self.positions(Role.CAPTURE)
+
+    @cached_property
+    def summarized(self) -> list[Parameter]:
+        """All but the effects of single groups, and then the derived quantities."""
+        own = [item for item in self.items if item.role is not Role.GROUP_EFFECT]
+        return [*own, *_DATES, *([_TOTAL_SD] if self.variant.recaptures == "joint" else [])]
+
+    def named(self, values: Floats) -> dict[str, Floats]:
+        """Every parameter along the last axis, and the quantities derived from them."""
+        named = super().named(values)
+        named["midpoint"] = named["start"] + named["duration"] / 2
+        named["end"] = named["start"] + named["duration"]
+        if self.variant.recaptures == "joint":
+            named["total_sd"] = np.hypot(named["sd"], named["residual_sd"])
+        return named
+
+    def predictors(self, covariates: pl.DataFrame) -> list[Predictor]:
+        """For start, duration and sd on these rows."""
+        start, duration, sd = (
+            predictor(regression, self.groups, covariates)
+            for regression in self.regressions.values()
+        )
+        if self.anchor == "midpoint":
+            start = replace(
+                start,
+                columns=start.columns + [(at, -0.5 * x) for at, x in duration.columns],
+                lookups=start.lookups + [(at, -0.5 * x) for at, x in duration.lookups],
+            )
+        return [start, duration, sd]
+
+
+def molt_parameters(
+    variant: Variant, designs: Mapping[str, Design], anchor: str, days: Floats
+) -> MoltParameters:
+    """With the default priors for records on these days, and nothing fixed."""
+    items: list[Parameter] = []
+    labels = {"start": anchor, "duration": "duration", "sd": "log_sd"}
+    regressions = {}
+    for intercept in _intercepts(variant, days):
+        part = intercept.name
+        regressions[part] = add_regression(
+            items, intercept, labels[part], designs[part], _COEFFICIENT_SD[part]
+        )
+    items += _of_variant(variant)
+    groups = [
+        add_group(items, regression, term, _GROUP_SD[part])
+        for part, regression in regressions.items()
+        for term in regression.design.groups
+    ]
+    parameters = MoltParameters(tuple(items), variant, anchor, regressions, groups)
+    if len(parameters.index) < len(items):
+        twice = next(name for name in parameters.names if parameters.names.count(name) > 1)
+        raise DataError(f"The formulas give the parameter {twice!r} twice. Remove one term.")
+    return parameters
+
+
+def _intercepts(variant: Variant, days: Floats) -> Iterator[Parameter]:
+    near_the_records = Prior(lower=days.min() - YEAR, upper=days.max() + YEAR)
+    yield Parameter("start", Role.INTERCEPT, prior=near_the_records, limits=(-math.inf, math.inf))
+    within_a_year = Prior(lower=0, upper=YEAR)
+    yield Parameter(
+        "duration", Role.INTERCEPT, links.LENGTH, prior=within_a_year, limits=(0, math.inf)
+    )
+    spread = Prior("lognormal", (0, 5), lower=0)
+    if variant.recaptures == "joint":
+        # With few recaptures only the total SD is known, and the log-normal would collapse this.
+        spread = Prior("normal", (0, 50), lower=0)
+    yield Parameter("sd", Role.INTERCEPT, links.POSITIVE, prior=spread)
+
+
+def _of_variant(variant: Variant) -> Iterator[Parameter]:
+    if variant.recaptures:
+        prior = Prior("normal", (0, 10), lower=LEAST_RESIDUAL_SD)
+        yield Parameter("residual_sd", Role.VARIATION, links.POSITIVE, prior=prior)
+    if variant.vary_duration:
+        prior = Prior("normal", (0, 20), lower=0)
+        yield Parameter("duration_sd", Role.VARIATION, links.NOT_NEGATIVE, prior=prior)
+        prior = Prior(lower=-1, upper=1)
+        yield Parameter("correlation", Role.VARIATION, links.CORRELATION, prior=prior)
+    for number in range(variant.cuts):
+        yield Parameter(f"cut[{number + 1}]", Role.CUT, links.FRACTION)
+    # The weights of a curve have a random walk in place of priors of their own.
+    prior = Prior("normal", (0, 2)) if variant.capture == "constant" else Prior()
+    for weight in variant.capture_weights:
+        if isinstance(weight, str):
+            on_logs = replace(prior, on_link=True)
+            yield Parameter(weight, Role.CAPTURE, links.POSITIVE, is_linked=True, prior=on_logs)

@@ -1,0 +1,60 @@
+"""What a specification says about a model's parameters: its priors and fixed values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from phenomolt.findings import DataError
+from phenomolt.modeling.parameters import Role
+from phenomolt.molt.spec.parameters import MoltParameters
+from phenomolt.molt.spec.specification import Specification
+
+_MOST_LOG_SD_EFFECT = 4.0
+
+_PAPER = {"sd": "lognormal(0, 5)", "coefficients": "flat"}
+NAMED_SETS = {
+    "paper": _PAPER | {"start": "uniform(0, 366)", "duration": "uniform(0, 366)"},
+    "paper_informative": _PAPER
+    | {
+        "start": "truncated_normal(150, 50, 0, 366)",
+        "duration": "truncated_normal(100, 30, 0, 366)",
+    },
+}
+
+
+def as_specified(defaults: MoltParameters, specification: Specification) -> MoltParameters:
+    given, variant = specification.priors or {}, defaults.variant
+    priors = NAMED_SETS.get(given) if isinstance(given, str) else given
+    if not isinstance(priors, Mapping):
+        raise DataError(
+            f"priors must be one of {', '.join(map(repr, NAMED_SETS))}, or map parameter names to "
+            f"priors as in {{'duration': 'normal(80, 10)'}}, but is {given!r}."
+        )
+    if not defaults.positions(Role.COEFFICIENT):
+        priors = {name: text for name, text in priors.items() if name != "coefficients"}
+    fixed = dict(specification.fixed or {})
+    if variant.vary_duration and not variant.recaptures and "correlation" not in priors:
+        # Without recaptures it is barely identified.
+        fixed.setdefault("correlation", 0.0)
+    return defaults.with_priors(priors).with_fixed(fixed)
+
+
+def with_densities_of(defaults: MoltParameters, parameters: MoltParameters) -> MoltParameters:
+    """The default priors, within the ranges and at the fixed values of `parameters`."""
+    items = []
+    for usual, item in zip(defaults, parameters, strict=True):
+        prior = usual.prior
+        if prior is not None and item.prior is not None and not prior.on_link:
+            prior = replace(prior, lower=item.prior.lower, upper=item.prior.upper)
+        items.append(replace(item, prior=prior))
+    return parameters.changed(items)
+
+
+def limit_sd_effects(parameters: MoltParameters) -> MoltParameters:
+    """The ranges for maximum likelihood, which has no maximum if one level's sd can vanish."""
+    regression, limited = parameters.regressions["sd"], []
+    for position, scale in zip(regression.coefficients, regression.design.scales, strict=True):
+        item, reach = parameters.items[position], _MOST_LOG_SD_EFFECT / scale
+        if item.prior is not None and math.isinf(item.prior.lower):
+            limited.append(replace(item, prior=replace(item.prior, lower=-reach, upper=reach)))
+    return parameters.changed(limited)

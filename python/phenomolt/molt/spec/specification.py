@@ -1,0 +1,87 @@
+"""The model arguments, as users give them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Annotated, Literal
+
+from phenomolt.arguments import require_choice
+from phenomolt.declarations import choices_of
+from phenomolt.findings import DataError
+from phenomolt.formulas import Formula, parse
+from phenomolt.modeling.parameters import require_numbers
+
+PARTS = ("start", "duration", "sd")
+FormulaText = Annotated[str, "FORMULA"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Specification:
+    """Everything about a molt model but its records.
+
+    Args:
+        type: The Underhill-Zucchini data type. 1 uses states alone, 2 scores too, and 12 scores
+            where there are any; 3 uses molting animals alone, 4 adds new ones and 5 old ones.
+            "auto" chooses from the records.
+        lumped: Treat old and new as one class. By default, only if the records call for it.
+        start: What the mean start depends on, such as "sex + (1 | season)".
+        duration: What the duration depends on.
+        sd: What the log of the spread of starts depends on.
+        anchor: The date that the formula for the start applies to.
+        recaptures: How records of one animal are linked: our joint model, or the published one.
+        capture: How the chance of capture varies through molt. "auto" estimates what the
+            recaptures allow.
+        vary_duration: Let animals differ in duration as well as in start.
+        precision: Read each score as the interval score ± this.
+        fixed: Values at which to hold parameters, by name.
+        priors: Priors by parameter name, such as "normal(80, 10)" for duration; or "paper" or
+            "paper_informative" for those of Boersch-Supan et al.
+    """
+
+    type: Literal["auto", 1, 2, 3, 4, 5, 12] = "auto"
+    lumped: bool | None = None
+    start: FormulaText = "1"
+    duration: FormulaText = "1"
+    sd: FormulaText = "1"
+    anchor: Literal["start", "midpoint"] = "start"
+    recaptures: Literal["joint", "published"] = "joint"
+    capture: Literal["auto", "equal", "constant", "curve"] = "auto"
+    vary_duration: bool = False
+    precision: float | None = None
+    fixed: Mapping[str, float] | None = None
+    priors: Annotated[Mapping[str, str] | str | None, "NAME=PRIOR"] = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.type, str) and self.type.isdecimal():
+            object.__setattr__(self, "type", int(self.type))
+        for name, choices in choices_of(Specification).items():
+            object.__setattr__(self, name, require_choice(name, getattr(self, name), choices))
+        if self.fixed is not None:
+            object.__setattr__(self, "fixed", require_numbers("fixed", self.fixed))
+        precision = self.precision
+        if precision is not None and not (isinstance(precision, Real) and 1e-6 <= precision <= 0.5):
+            raise DataError(
+                "precision is half the width of a score's interval, on a scale of 0 to 1. It must "
+                f"lie between 0.000001 and 0.5, but is {precision!r}."
+            )
+        self.formulas  # noqa: B018  A bad formula should fail before any table is read.
+
+    @cached_property
+    def formulas(self) -> dict[str, Formula]:
+        return {part: parse(getattr(self, part)) for part in PARTS}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table columns that the formulas use."""
+        used = (column for formula in self.formulas.values() for column in formula.columns)
+        return tuple(dict.fromkeys(used))
+
+    @property
+    def label_columns(self) -> set[str]:
+        """Those whose values only name levels or groups."""
+        return {name for formula in self.formulas.values() for name in formula.label_columns}
+
+    @property
+    def keeps_unscored(self) -> bool:
+        return self.type in (1, 12)

@@ -1,0 +1,74 @@
+"""The options of the one likelihood, once nothing is left to choose."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from phenomolt.records.records import ACTIVE, INACTIVE, NEW, OLD
+
+# The classes of animal that each type samples.
+SAMPLED = {
+    1: (OLD, ACTIVE, NEW, INACTIVE),
+    2: (OLD, ACTIVE, NEW, INACTIVE),
+    12: (OLD, ACTIVE, NEW, INACTIVE),
+    3: (ACTIVE,),
+    4: (ACTIVE, NEW),
+    5: (OLD, ACTIVE),
+}
+LUMPABLE = (1, 2, 12)
+# Bins are narrow at both ends, where behaviour changes fastest and where start and end are read.
+# With only ten, a steep curve leaves a bias of half a percent in the duration.
+CURVE_EDGES = tuple(
+    percent / 100 for percent in (0, 3, 8, 14, 20, 27, 34, 42, 50, 58, 66, 73, 80, 86, 92, 97, 100)
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`recaptures` is None without repeated animals, and `cuts` counts those between stages."""
+
+    type: int
+    lumped: bool = False
+    recaptures: str | None = None
+    capture: str = "equal"
+    vary_duration: bool = False
+    precision: float | None = None
+    cuts: int = 0
+    curve_edges: tuple[float, ...] = CURVE_EDGES
+
+    @property
+    def capture_edges(self) -> tuple[float, ...]:
+        return self.curve_edges if self.capture == "curve" else (0.0, 1.0)
+
+    @property
+    def capture_weights(self) -> list[str | int]:
+        """For old animals, each bin and new animals: 0, 1 or the name of a parameter."""
+        weights: list[str | int] = [1, 1, 1]
+        if self.capture == "constant":
+            weights[1] = "capture_ratio"
+        if self.capture == "curve":
+            bins = [f"capture_weight[{a:g}-{b:g}]" for a, b in pairwise(self.curve_edges)]
+            weights = [1, *bins, 1 if self.lumped else "capture_weight[new]"]
+            if OLD not in SAMPLED[self.type]:
+                weights[1] = 1
+        for position, kind in ((0, OLD), (-1, NEW)):
+            if kind not in SAMPLED[self.type]:
+                weights[position] = 0
+        return weights
+
+    @property
+    def needs_effort(self) -> bool:
+        """Whether the days on which an animal was not caught say something about its start."""
+        return self.recaptures == "joint" and set(self.capture_weights) != {1}
+
+    def __str__(self) -> str:
+        features = {
+            f"{self.cuts + 3} stages": self.cuts,
+            f"{self.recaptures} recaptures": self.recaptures,
+            "an estimated capture ratio": self.capture == "constant",
+            "an estimated capture curve": self.capture == "curve",
+            "varying durations": self.vary_duration,
+            f"scores ± {self.precision}": self.precision,
+        }
+        present = ", ".join(text for text, applies in features.items() if applies)
+        name = f"{'lumped ' * self.lumped}type {self.type}"
+        return f"{name} with {present}" if present else name
