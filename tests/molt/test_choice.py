@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import phenomolt as ph
+from phenomolt.molt.fitting.assumptions import assumption_warnings
 
 COLUMNS = {"date": "day", "score": "score"}
 
@@ -166,7 +167,7 @@ def test_two_visits_to_one_molt_are_not_two_molts(truth):
     days = [*range(155, 175), *range(235, 255)]
     for seed in range(30):
         table = ph.simulate(captures=60, days=days, **truth, seed=seed)
-        warnings = ph.MoltModel(table, type=2, **COLUMNS).assumption_warnings()
+        warnings = assumption_warnings(ph.MoltModel(table, type=2, **COLUMNS).built)
         assert "two_molts" not in {finding.code for finding in warnings}
 
 
