@@ -86,13 +86,16 @@ def select(part: type[Declared], options: object, **changes: Any) -> Declared:
 
 
 class takes(Generic[Fields, Declared]):
-    """Decorates a function of one or two arguments and then an instance of `declaration`.
+    """Decorates a function of up to two arguments and then an instance of `declaration`.
 
     Callers give the fields in place of that instance.
     """
 
     def __init__(self, declaration: Callable[Fields, Declared]) -> None:
         self._declaration: Callable[..., Declared] = declaration
+
+    @overload
+    def __call__(self, function: Callable[[Declared], Result]) -> Callable[Fields, Result]: ...
 
     @overload
     def __call__(

@@ -299,6 +299,11 @@ def _earlier_runs(folder: Path) -> Iterator[_EarlierRun]:
                 yield _EarlierRun(files, has_checksums=False)
 
 
+def files_of_runs(folder: Path) -> list[Path]:
+    """The files in a folder that are as phenomolt wrote them."""
+    return [file for run in _earlier_runs(folder) for file in run.files]
+
+
 def _starts_like_output(file: Path) -> bool:
     with file.open("rb") as content:
         return bool(_UNLISTED_START.match(content.read(2**13)))

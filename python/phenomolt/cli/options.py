@@ -31,16 +31,20 @@ def add_options(
     only: Collection[str] | None = None,
     skip: Collection[str] = (),
     optional: Collection[str] = (),
+    switches: Collection[str] = (),
 ) -> argparse._ArgumentGroup:
     """Add a group of options. One that is not typed stays absent, so Python's default holds.
 
-    `optional` names those that Python requires, but that the command can do without.
+    `optional` names those that Python requires, but that the command can do without. Each of
+    `switches` is offered as --name and --no-name, whatever its type and default.
     """
     group = parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
     for argument in arguments_of(declaration):
         if argument.name not in skip and (only is None or argument.name in only):
             settings = _Option(argument).for_argparse()
             settings["required"] &= argument.name not in optional
+            if argument.name in switches:
+                settings = {"help": settings["help"], "action": argparse.BooleanOptionalAction}
             group.add_argument(_flag(argument.name), **settings)
             if argument.name == "progress":
                 group.add_argument(
@@ -77,7 +81,7 @@ def pairs(words: Iterable[str], option: str, example: str) -> dict[str, str]:
     parts = [word.rpartition("=") for word in words]
     for name, _, value in parts:
         if not name:
-            raise DataError(f"--{option} takes words such as {example}, not {value!r}.")
+            raise DataError(f"--{option} takes pairs such as {example}, not {value!r}.")
     return {name.strip(): value.strip() for name, _, value in parts}
 
 
@@ -129,7 +133,8 @@ class _Option:
         kinds, default, text = self._types, self._argument.default, self._argument.help
         is_required = default is inspect.Parameter.empty
         if not (is_required or default is None or default is False or default == ()):
-            text += f" Default: {'yes' if default is True else default}."
+            shown = f"{default:.4g}" if isinstance(default, float) else default
+            text += f" Default: {'yes' if default is True else shown}."
         common = {"help": text.replace("%", "%%"), "required": is_required}
         if contents := self._items or self._values:
             fallback = "VALUE" if self._items else "NAME=VALUE"

@@ -17,6 +17,9 @@ def tag_page(table: TagTable) -> Page:
     if table.fixes is not None:
         page.heading("Fixes")
         page.table(table.account)
+    if table.files is not None:
+        page.heading("Files")
+        page.table(table.files)
     add_maps(page, table)
     page.heading("Channels")
     some = f"the first {MOST_ANIMALS}" if table.animals.height > MOST_ANIMALS else "all"

@@ -14,6 +14,7 @@ from phenomolt.tables.sources import Source, Table, collect, read_columns, scan_
 from phenomolt.tables.values import (
     factorize,
     is_text,
+    require_readable,
     tidy_text,
     to_covariate,
     to_labels,
@@ -40,6 +41,7 @@ __all__ = [
     "read_columns",
     "refuse_placeholders",
     "require_missing",
+    "require_readable",
     "scan_table",
     "text_or_null",
     "tidy_text",

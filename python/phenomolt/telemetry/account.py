@@ -31,10 +31,20 @@ def count_fixes(fixes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def count_undeployed(name: str, values: pl.DataFrame) -> list[Finding]:
+    if not (count := (values["dropped"] == "not_deployed").sum()):
+        return []
+    message = f"{count:,} values of the {name} table are {REASONS['not_deployed']}."
+    return [Finding("not_deployed", message, severity="note")]
+
+
 def check_speeds(fixes: pl.DataFrame, settings: Settings) -> list[Finding]:
     """A speed limit that removes much of a track is too low for the species."""
     fast = pl.col("dropped").eq_missing("too_fast")
     tested = fixes.filter(fast | pl.col("dropped").is_null() | (pl.col("dropped") == "short_track"))
+    # A stuck receiver says nothing of the species' speed.
+    is_stuck = fast & (pl.col("longitude").diff() == 0) & (pl.col("latitude").diff() == 0)
+    tested = tested.filter(~is_stuck.fill_null(False))
     shares = tested.group_by("id", maintain_order=True).agg(fast.mean(), pl.len())
     heavy = shares.filter(pl.col("dropped") > _MANY_TOO_FAST, pl.col("len") >= _FEWEST_JUDGED)
     if heavy.is_empty():

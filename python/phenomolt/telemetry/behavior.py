@@ -1,32 +1,18 @@
 """Haul-out and dives on the grid. Each step stands for the time within half a step of it."""
 
-from typing import Any
-
 import polars as pl
 
 from phenomolt.findings import DataError, Finding
+from phenomolt.telemetry.filtering import misdated
 from phenomolt.telemetry.settings import Settings
-from phenomolt.telemetry.times import HOUR, INSTANT, TIMESTAMP, microseconds, spell
+from phenomolt.telemetry.times import HOUR, INSTANT, SECOND, TIMESTAMP, microseconds, spell
+from phenomolt.text import listing
 
 _MOST_DIVES = 150
 # A mean of exactly the threshold must not pass it through rounding.
 _ROUNDING = 1e-9
-
-
-def haul_out(readings: pl.DataFrame, **options: Any) -> pl.DataFrame:
-    """`id`, `time`, `hauled_out` and mean `percent_dry`, from `read_percent_dry`.
-
-    The options are those of `Settings`, and `preset`.
-    """
-    return dry_steps(readings, Settings.of(**options))[0]
-
-
-def count_dives(counts: pl.DataFrame, **options: Any) -> pl.DataFrame:
-    """`id`, `time` and `dives`, from `read_dives`. A step with a histogram missing has no row.
-
-    The options are those of `Settings`, and `preset`.
-    """
-    return dive_steps(counts, Settings.of(**options))[0]
+# A message's start is sent to the minute, so it can miss the end of the one before by that or so.
+_SEAM = 120 * SECOND
 
 
 def dry_steps(readings: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, list[Finding]]:
@@ -43,6 +29,75 @@ def dry_steps(readings: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame,
 
 
 def dive_steps(counts: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, list[Finding]]:
+    """An animal's dives are from its histograms, or else its plain counts, or else its log."""
+    layouts = []
+    for column in ("bin", "end"):
+        own = pl.col(column).is_not_null() if column in counts else pl.lit(False)
+        layouts.append(counts.filter(own))
+        counts = counts.filter(~own).drop(column, strict=False)
+    histograms, logs = layouts
+    results: list[pl.DataFrame] = []
+    findings, counted = [], pl.Series(dtype=pl.String)
+    for table, to_steps in (
+        (histograms, _histogram_steps),
+        (counts, _histogram_steps),
+        (logs, _log_steps),
+    ):
+        is_counted = pl.col("id").is_in(counted.implode()).fill_null(False)
+        if (twice := table.filter(is_counted)["id"].unique().sort()).len():
+            message = f"Only the histograms or counts are used for {listing(list(twice), 5)}."
+            findings.append(Finding("dives_given_twice", message, severity="note"))
+        if (table := table.filter(~is_counted)).height:
+            steps, noted = to_steps(table, settings)
+            results.append(steps)
+            findings += noted
+            counted = pl.concat([counted, table["id"].unique()])
+    nothing = pl.DataFrame(schema={"id": pl.String, "time": TIMESTAMP, "dives": pl.Int64})
+    return pl.concat(results or [nothing]).sort("id", "time"), findings
+
+
+def _log_steps(log: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, list[Finding]]:
+    """The dives that start in each step, over the share of it that the messages cover."""
+    step = settings.step_length
+    log, findings = _usable(log, "dives", ["id", "time", "dives", "end"])
+    start, end, time = pl.col("start"), pl.col("end"), pl.col("time")
+    spans = log.select("id", start=INSTANT, end=end.dt.epoch("us")).sort("id", "start")
+    stretch = (start > end.cum_max().shift() + _SEAM).fill_null(True).cum_sum().over("id")
+    received = spans.group_by("id", stretch=stretch).agg(start.min(), end.max()).filter(start < end)
+    settings.require_rows(received.select(((end - start) // step).sum()).item())
+    first = _step_of(start, settings).dt.epoch("us")
+    touched = received.with_columns(time=pl.int_ranges(first, end + step // 2, step))
+    edge = time - step // 2
+    overlap = pl.min_horizontal(end, edge + step) - pl.max_horizontal(start, edge)
+    covered = (
+        touched.explode("time", empty_as_null=False)
+        .group_by("id", "time")
+        .agg(length=overlap.sum())
+    )
+    covered = covered.filter(pl.col("length") >= settings.dive_coverage * step).cast(
+        {"time": TIMESTAMP}
+    )
+    dives = log.filter(dives=1).unique(["id", "time"])
+    counts = dives.group_by("id", time=_step_of(INSTANT, settings)).agg(seen=pl.len())
+    steps = covered.join(counts, on=["id", "time"], how="left").fill_null(0)
+    if (used := int(steps["seen"].sum())) < 0.9 * dives.height:
+        findings.append(
+            Finding(
+                "dive_log_gaps",
+                f"Lost messages leave {steps.height:,} steps with `dives`, and these hold {used:,} "
+                f"of {dives.height:,} logged dives. They are mostly steps with few dives, which "
+                "need few messages.",
+                "A lower `dive_coverage`, such as 0.3, scales up partly covered steps.",
+                "warning" if 2 * used < dives.height else "note",
+            )
+        )
+    scaled = (pl.col("seen").cast(pl.Float64) * step / pl.col("length")).round().cast(pl.Int64)
+    return steps.select("id", "time", dives=scaled), findings
+
+
+def _histogram_steps(
+    counts: pl.DataFrame, settings: Settings
+) -> tuple[pl.DataFrame, list[Finding]]:
     binned = "bin" in counts
     usable, findings = _usable(counts, "dives", ["id", "time", *["bin"] * binned])
     dives = pl.col("dives")
@@ -66,7 +121,7 @@ def dive_steps(counts: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, 
     steps = plausible.group_by("id", time=_step_of(middle, settings)).agg(
         pl.col("dives").sum(), complete=period.sum() == step
     )
-    return steps.filter("complete").drop("complete").sort("id", "time"), findings
+    return steps.filter("complete").drop("complete"), findings
 
 
 def _step_of(instant: pl.Expr, settings: Settings) -> pl.Expr:
@@ -78,11 +133,12 @@ def _usable(table: pl.DataFrame, value: str, keys: list[str]) -> tuple[pl.DataFr
     """The rows that are complete and no repeat. Tags send each message several times."""
     filled = table.drop_nulls(value)
     usable = filled.drop_nulls(keys).sort(value).unique(keys, keep="first")
+    usable = usable.filter(~misdated(usable))
     if usable.height == filled.height:
         return usable, []
     message = (
         f"{filled.height - usable.height:,} values of the {value} table have no animal or time, "
-        "or repeat a time. Of repeats, the smallest is used."
+        "are dated far from the rest, or repeat a time. Of repeats, the smallest is used."
     )
     return usable, [Finding("unused_readings", message, severity="note")]
 

@@ -52,6 +52,8 @@ class Movement:
         smoothed = np.full((7, instants.size), np.nan)
         smoothed[:5, within] = track.smooth(instants[within])
         smoothed[5:, within] = track.projection.inverse(*smoothed[:2, within])
+        # Deep inside a long gap, a track can leave the part of the plane that shows the globe.
+        smoothed[:, ~np.isfinite(smoothed[5])] = np.nan
         places, (var_x, _, var_y), degrees = smoothed[:2], smoothed[2:5], smoothed[5:]
         if self._flat:
             steps = np.diff(places) / 1000

@@ -1,21 +1,23 @@
 """All the steps from raw tags to a regular table."""
 
+import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from phenomolt.declarations import takes
+from phenomolt.drawing import drawing
 from phenomolt.files import PathLike
 from phenomolt.findings import DataError, Finding
-from phenomolt.tables import Source
-from phenomolt.telemetry import account, behavior, filtering, movement, reading
-from phenomolt.telemetry.settings import Settings
+from phenomolt.telemetry import account, behavior, deployments, filtering, movement, reading
+from phenomolt.telemetry.exports import Export
+from phenomolt.telemetry.settings import Options, Settings, with_presets
+from phenomolt.telemetry.streams import TABLES, Part, open_streams, require_named_columns
 from phenomolt.telemetry.times import DAY, INSTANT, TIMESTAMP
 from phenomolt.telemetry.tracks import Track
-
-MOST_ROWS = 20_000_000
 
 _ORDER = ["id", "time", "hauled_out", "dives", *movement.COLUMNS, "percent_dry"]
 _KEPT = pl.col("dropped").is_null()
@@ -27,6 +29,7 @@ class TagTable(pl.DataFrame):
     Attributes:
         animals: Each animal's span, the steps that have each channel, and its track model.
         fixes: Every fix that was read, as `filter_fixes` gives them; None without any.
+        files: What each file of a folder was read as, or why it was not; None without a folder.
         tracks: The fitted tracks by id, which predict at any times.
         crs: The projection of `x` and `y`.
         warnings: Findings about the data.
@@ -34,17 +37,19 @@ class TagTable(pl.DataFrame):
 
     animals: pl.DataFrame
     fixes: pl.DataFrame | None
+    files: pl.DataFrame | None
     tracks: Mapping[str, Track]
     crs: str | None
     warnings: list[Finding]
 
     @property
     def dropped(self) -> pl.DataFrame:
-        """The fixes that were left out, with their `source`, `row` and `reason`."""
+        """The fixes that were left out, with their `source`, `row`, `reason` and any `file`."""
         if self.fixes is None:
             return pl.DataFrame(schema={"source": pl.String, "row": pl.UInt32, "reason": pl.String})
         columns = ["source", "row", "id", "time", "longitude", "latitude"]
-        return self.fixes.filter(~_KEPT).select(*columns, reason=pl.col("dropped").cast(pl.String))
+        reason = pl.col("dropped").cast(pl.String).alias("reason")
+        return self.fixes.filter(~_KEPT).select(*columns, reason, pl.col("^file$"))
 
     @property
     def account(self) -> pl.DataFrame:
@@ -54,62 +59,39 @@ class TagTable(pl.DataFrame):
         return account.count_fixes(self.fixes)
 
     def report(self, path: PathLike) -> Path:
-        """Write one self-contained page with the account, a map and each channel over time."""
-        from phenomolt.report.tags import tag_page
+        """Write one self-contained page with the account, a map and each channel over time.
 
-        return tag_page(self).write(path)
+        Args:
+            path: The HTML file.
+        """
+        return drawing("tags").tag_page(self).write(path)
 
 
-def prepare(
-    argos: Source = None,
-    gps: Source = None,
-    percent_dry: Source = None,
-    dives: Source = None,
-    *,
-    deployments: Source = None,
-    where: pl.Expr | str | None = None,
-    columns: reading.Columns | None = None,
-    date_format: str | None = None,
-    preset: str = "default",
-    **options: Any,
-) -> TagTable:
+@with_presets
+@takes(Options)
+def prepare(options: Options) -> TagTable:
     """Align displacement, haul-out and dives on a regular grid of times.
 
     The columns are `id`, `time`, `hauled_out`, `dives`, `dx_km`, `dy_km`, `x`, `y`, `longitude`,
     `latitude`, `position_sd_km` and `percent_dry`, without those of a stream that is absent.
-
-    Args:
-        argos, gps, percent_dry, dives: Paths or frames. Any of them may be absent.
-        deployments: A table of the tags to use.
-        where: A Polars expression or SQL text that selects rows of `deployments`, or else of the
-            first table given. Tags with no selected row are left out of every table.
-        columns: Column names that are not among the usual ones, such as
-            `{"id": "animal", "gps.time": "stamp"}`.
-        date_format: Such as `"dmy"`, where the dates are ambiguous.
-        preset: `"paper"` makes the choices of London et al.
-        options: Those of `Settings`, such as `step="6h"`, `crs` and `max_speed`.
+    A folder may also be the first argument.
     """
-    settings = Settings.of(preset, **options)
-    sources = {"argos": argos, "gps": gps, "percent_dry": percent_dry, "dives": dives}
-    if all(source is None for source in sources.values()):
-        raise DataError("Give at least one of `argos`, `gps`, `percent_dry` and `dives`.")
-    streams = reading.open_streams({"deployments": deployments} | sources, columns, date_format)
-    selection = _Selection(next(iter(streams.values())), where)
+    settings: Settings = options
+    parts, files, findings = _gather(options)
 
-    findings: list[Finding] = []
+    def rows_of(*names: str) -> pl.DataFrame | None:
+        frames = [rows for stream, rows in parts if stream.name in names]
+        return pl.concat(frames, how="diagonal") if frames else None
+
     behaviors = []
-    for name, read, to_steps in (
-        ("percent_dry", reading.percent_dry_of, behavior.dry_steps),
-        ("dives", reading.dives_of, behavior.dive_steps),
-    ):
-        if name in streams:
-            steps, noted = to_steps(read(streams[name]).filter(selection.keeps(name)), settings)
+    for name, to_steps in {"percent_dry": behavior.dry_steps, "dives": behavior.dive_steps}.items():
+        if (rows := rows_of(name)) is not None:
+            steps, noted = to_steps(rows.filter(_KEPT), settings)
             behaviors.append(steps)
-            findings += noted
+            findings += account.count_undeployed(name, rows) + noted
 
-    fixes = paths = None
-    if located := [streams[name] for name in ("argos", "gps") if name in streams]:
-        fixes = pl.concat(selection.mark(reading.fixes_of(s), s.name) for s in located)
+    paths = None
+    if (fixes := rows_of("argos", "gps")) is not None:
         fixes = filtering.judge(fixes, settings)
         findings += account.check_speeds(fixes, settings)
         if (kept := fixes.filter(_KEPT)).is_empty():
@@ -119,7 +101,7 @@ def prepare(
         findings += paths.findings
 
     table = TagTable(_align(behaviors, paths, settings))
-    table.fixes = fixes
+    table.fixes, table.files = fixes, files
     table.tracks = paths.tracks if paths else {}
     table.crs = paths.projection.name if paths else None
     table.animals = account.summarize_animals(table, fixes, table.tracks)
@@ -127,29 +109,35 @@ def prepare(
     return table
 
 
-class _Selection:
-    """The rows that `where` picks in one table, and the tags that they belong to."""
-
-    def __init__(self, stream: reading.Stream, where: pl.Expr | str | None) -> None:
-        self._name = stream.name
-        self._rows = None
-        if where is None and stream.name != "deployments":
-            return
-        self._rows = stream.read([])
-        if where is not None:
-            self._rows = self._rows.filter(stream.matches(where))
-        if self._rows.is_empty():
-            raise DataError(f"No row of the {stream.name} table is selected.")
-
-    def keeps(self, stream: str) -> pl.Expr:
-        if self._rows is None:
-            return pl.lit(True)
-        key = "row" if stream == self._name else "id"
-        return pl.col(key).is_in(self._rows[key].unique().implode()).fill_null(True)
-
-    def mark(self, fixes: pl.DataFrame, stream: str) -> pl.DataFrame:
-        reason = pl.lit("not_selected", filtering.REASON)
-        return fixes.with_columns(dropped=pl.when(~self.keeps(stream)).then(reason))
+def _gather(options: Options) -> tuple[list[Part], pl.DataFrame | None, list[Finding]]:
+    """The rows of every table under their animals' ids, and what became of a folder's files."""
+    first = options.argos
+    if isinstance(first, str | os.PathLike) and Path(first).expanduser().is_dir():
+        options = replace(options, argos=None, folder=first)
+    named = open_streams({name: getattr(options, name) for name in TABLES}, options)
+    export = None if options.folder is None else Export(options.folder, options)
+    streams = named + (export.streams if export else [])
+    require_named_columns(streams, options)
+    parts = [reading.read_part(s, options.crs) for s in named if s.name != "deployments"]
+    listed = next((stream for stream in named if stream.name == "deployments"), None)
+    findings = list(dict.fromkeys(found for s in streams for found in s.table.findings))
+    if export:
+        parts += [Part(s, rows.with_columns(file=pl.lit(s.file))) for s, rows in export.read()]
+        listed = listed or export.deployments
+        findings += export.findings
+        if not parts:
+            raise DataError(
+                f"No file in {options.folder} has the columns of fixes, percent dry or dives: "
+                f"{export.explain()}. `columns` gives names other than the usual ones."
+            )
+    if not parts:
+        raise DataError("Give a folder, or at least one of `argos`, `gps`, `percent_dry`, `dives`.")
+    parts.sort(key=lambda part: TABLES.index(part.stream.name))
+    return (
+        deployments.select(parts, listed, options.where),
+        export.files if export else None,
+        findings,
+    )
 
 
 def _align(
@@ -160,11 +148,7 @@ def _align(
     rows = sum((last - first) // step + 1 for _, first, last in spans.iter_rows())
     if rows == 0:
         raise DataError(f"The tables hold no usable data on a grid with `step` {settings.step}.")
-    if rows > MOST_ROWS:
-        raise DataError(
-            f"A `step` of {settings.step} gives {rows:,} rows, and the limit is {MOST_ROWS:,}. "
-            "Choose a longer one, or look for a wrong year in the times."
-        )
+    settings.require_rows(rows)
     grids = [np.arange(first, last + 1, step) for _, first, last in spans.iter_rows()]
     owners = np.repeat(np.arange(spans.height), [grid.size for grid in grids])
     table = pl.DataFrame({"id": spans["id"].gather(owners), "time": np.concatenate(grids)})

@@ -2,13 +2,14 @@
 
 from datetime import timedelta
 from functools import lru_cache
+from typing import Annotated
 
 import polars as pl
 
 from phenomolt.arguments import require_duration
 from phenomolt.arrays import Integers
 
-Duration = str | timedelta
+Duration = Annotated[str | timedelta, "TIME"]
 
 SECOND = 1_000_000
 HOUR = 3_600 * SECOND

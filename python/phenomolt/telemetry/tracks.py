@@ -9,10 +9,10 @@ import polars as pl
 from phenomolt import _core, tables
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
+from phenomolt.telemetry.filtering import ELLIPSE
 from phenomolt.telemetry.projection import GLOBE, Projection
-from phenomolt.telemetry.reading import ELLIPSE
 from phenomolt.telemetry.settings import Settings
-from phenomolt.telemetry.times import SECOND, TIMESTAMP, timestamps
+from phenomolt.telemetry.times import SECOND, timestamps
 
 # Keeps each covariance positive definite in floating point, whatever the shape of its ellipse.
 _AXES_METRES = (1.0, 1e6)
@@ -41,7 +41,11 @@ class Track:
     walk: _core.RandomWalk = field(repr=False)
 
     def predict(self, times: Any) -> pl.DataFrame:
-        """Positions at any times, with their covariance on the projection, in metres."""
+        """Positions, with their covariance on the projection, in metres.
+
+        Args:
+            times: Any times, as text or datetimes. Those without a zone are UTC.
+        """
         given = tables.to_timestamps(pl.Series("times", times))
         if given.has_nulls():
             raise DataError("The times to predict at cannot be missing.")
@@ -62,21 +66,6 @@ class Track:
         edges = np.r_[-np.inf, self.instants, np.inf]
         after = np.searchsorted(self.instants, instants, "left") + 1
         return edges[after] - edges[np.searchsorted(self.instants, instants, "right")]
-
-
-def fit_track(fixes: pl.DataFrame, **options: Any) -> Track:
-    """Fit one animal's rows of `filter_fixes` by maximum likelihood, skipping the dropped ones.
-
-    The options are those of `Settings`, and `preset`.
-    """
-    settings = Settings.of(**options)
-    if "dropped" not in fixes:
-        raise DataError("`fit_track` needs the result of `filter_fixes`, which settles the errors.")
-    fixes = fixes.filter(pl.col("dropped").is_null()).sort("time", maintain_order=True)
-    fixes = fixes.cast({"time": TIMESTAMP})
-    if (animals := fixes["id"].n_unique()) != 1:
-        raise DataError(f"A track is of one animal, but there are usable fixes of {animals}.")
-    return fit_sorted(fixes, None if settings.crs is None else Projection(settings.crs), settings)
 
 
 def fit_sorted(fixes: pl.DataFrame, projection: Projection | None, settings: Settings) -> Track:
