@@ -187,3 +187,45 @@ def test_missing_files_and_columns_are_named(tmp_path):
         find_column(["Day", "MIndex"], "Index", "score")
     assert find_column(["Ring No.", "day", "Day"], "ring_no") == "Ring No."
     assert find_column(["day", "Day"], "Day") == "Day"
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-16-le", "utf-32", "shift_jis", "utf-8"])
+def test_a_given_encoding_is_used(encoding, tmp_path):
+    site = "湿地" if encoding == "shift_jis" else "Třeboň"
+    path = tmp_path / "birds.csv"
+    path.write_bytes(f"day,site\r\n1,{site}\r\n".encode(encoding))
+    table = Table.open(path, encoding=encoding)
+    assert (table.scan().collect().rows(), table.findings) == ([("1", site)], ())
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "base64", "", 8])
+def test_an_unknown_encoding_is_named(encoding, tmp_path):
+    with pytest.raises(DataError, match="`encoding` must"):
+        Table.open(tmp_path / "birds.csv", encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_the_first_accent_may_come_late(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr("phenomolt.tables.delimited._BLOCK_BYTES", 64)
+    path = tmp_path / "birds.csv"
+    path.write_bytes(("day,site\r\n" + "1,Kew\r\n" * 99 + "2,Doñana\r\n").encode(encoding))
+    table = Table.open(path)
+    frame, rows = table.read(["site"])
+    assert (frame["site"][-1], rows[-1]) == ("Doñana", 100)
+    assert [finding.code for finding in table.findings] == ["encoding"] * (encoding == "cp1252")
+
+
+def test_a_file_that_changes_its_encoding_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("phenomolt.tables.delimited._BLOCK_BYTES", 64)
+    path = tmp_path / "birds.csv"
+    path.write_bytes(("day,site\n" + "1,Doñana\n" * 99).encode() + "2,Doñana\n".encode("cp1252"))
+    with pytest.raises(DataError, match="`encoding`"):
+        Table.open(path)
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_spaces_in_values_and_titles_are_no_separator(separator, tmp_path):
+    path = tmp_path / "birds.csv"
+    rows = [("Ring No", "wing"), *[(f"A {n}", "5 5 5 3 0 0 0 0 0") for n in range(30)]]
+    path.write_text("Birds of one site, by us; 2020\n" + "\n".join(map(separator.join, rows)))
+    assert scan_table(path, expect=["ring_no", "wing"]).collect().rows() == rows[1:]

@@ -1,4 +1,5 @@
-from datetime import UTC, date, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -6,7 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phenomolt import DataError
-from phenomolt.tables import factorize, to_dates, to_natural_type, to_numbers, to_timestamps
+from phenomolt.tables import (
+    factorize,
+    holds_dates,
+    to_dates,
+    to_labels,
+    to_natural_type,
+    to_numbers,
+    to_timestamps,
+)
 
 
 @pytest.mark.parametrize(
@@ -110,3 +119,69 @@ def test_impossible_dates():
 def test_timestamps(value):
     expected = datetime(2009, 6, 23, 14, 41, 12, tzinfo=UTC)
     assert to_timestamps(pl.Series([value, None])).to_list() == [expected, None]
+
+
+@pytest.mark.parametrize(
+    "text", ["5 junk 2020", "5 marsh 2020", "decoy 5 2020", "June 2020", "monkey 5 June 2020"]
+)
+def test_words_that_begin_like_months_are_no_dates(text):
+    written = [text, "5 Sept. 2020", "Tues 1st September 2020", "01SEP2020", "Sep 1 70"]
+    first = date(2020, 9, 1)
+    expected = [None, date(2020, 9, 5), first, first, date(1970, 9, 1)]
+    assert to_dates(pl.Series(written), strict=False).to_list() == expected
+
+
+@given(st.lists(st.dates(date(1960, 1, 1), date(2025, 12, 31))), st.sampled_from(SPELLINGS))
+def test_dates_are_read_rightly_or_refused(days, spelling):
+    column = pl.Series([day.strftime(spelling) for day in days], dtype=pl.String)
+    with suppress(DataError):
+        assert to_dates(column).to_list() == days
+
+
+@pytest.mark.parametrize("order", ["dmy", "mdy"])
+@pytest.mark.parametrize("as_serials", [False, True])
+@pytest.mark.parametrize("span", [40, 365])
+def test_dates_that_a_spreadsheet_half_swapped(order, as_serials, span):
+    def cell(day):
+        if day.day > 12:
+            return day.strftime("%d/%m/%Y" if order == "dmy" else "%m/%d/%Y")
+        swapped = date(day.year, day.day, day.month)
+        return str((swapped - date(1899, 12, 30)).days) if as_serials else f"{swapped} 00:00:00"
+
+    days = [date(2021, 6, 1) + timedelta(offset) for offset in range(span)]
+    column = pl.Series(map(cell, days))
+    with pytest.raises(DataError, match=f"swapped.*`date_format` to '{order}'"):
+        to_dates(column)
+    assert to_dates(column, order).to_list() == days
+
+
+def test_two_spellings_of_one_month_are_not_taken_for_a_swap():
+    days = [date(2021, 6, day) for day in range(1, 31)]
+    column = pl.Series(day.strftime("%d/%m/%Y" if day.day > 12 else "%Y-%m-%d") for day in days)
+    assert to_dates(column).to_list() == to_dates(column, "dmy").to_list() == days
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([44324.25, 44325.5], True),
+        (["44324,25", "44325"], True),
+        ([20200114, 20200115], True),
+        (["14/01/2020"], True),
+        ([117, 300], False),
+        ([1_600_000_000, 1_600_003_600], False),
+        (range(1, 73_000), False),
+    ],
+    ids=str,
+)
+def test_which_times_are_calendar_dates(values, expected):
+    assert holds_dates(pl.Series(values)) is expected
+    assert not holds_dates(pl.Series(values), "number")
+
+
+def test_labels_differ_only_where_they_look_different():
+    alike = ["Seal one", "Seal\u00a0one", "Seal\u202fone", "Seal  one", "Seal \u200bone"]
+    assert to_labels(pl.Series(alike)).unique().to_list() == ["Seal one"]
+    assert to_labels(pl.Series(["7", "12.0"])).to_list() == [7, 12]
+    for apart in (["07", "7"], ["1.1", "1.10"], ["1E3", "1000"], ["9" * 19 + "1", "9" * 19 + "2"]):
+        assert to_labels(pl.Series(apart)).to_list() == apart

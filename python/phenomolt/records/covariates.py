@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 
+import numpy as np
 import polars as pl
 
+from phenomolt.findings import DataError
 from phenomolt.records.ledger import Ledger
 from phenomolt.tables import (
     Missing,
@@ -13,8 +15,11 @@ from phenomolt.tables import (
     to_covariate,
     to_numbers,
 )
+from phenomolt.text import listing
 
 _MOSTLY = 0.9
+# Up to this many whole numbers may be codes, as ages are.
+_MOST_CODES = 20
 
 
 def type_covariate(
@@ -27,15 +32,8 @@ def type_covariate(
     if not is_text(typed):
         return typed
     positions, levels = factorize(typed)
-    is_number = to_numbers(levels, strict=False).is_not_null()
-    if not is_label and _MOSTLY <= is_number.to_numpy()[positions].mean() < 1:
-        others = levels.filter(~is_number).head(5).to_list()
-        ledger.report(
-            "mostly_numbers",
-            f"Column {column.name!r} is treated as categories, because it holds {others} among "
-            "its numbers.",
-            "If it is a measurement, list those values in `missing`.",
-        )
+    if not is_label:
+        _check_for_measurements(levels, positions, ledger)
     if alike := look_alikes(levels):
         ledger.report(
             "similar_levels",
@@ -44,6 +42,22 @@ def type_covariate(
             "If they mean the same, spell them alike.",
         )
     return typed
+
+
+def _check_for_measurements(levels: pl.Series, positions: np.ndarray, ledger: Ledger) -> None:
+    """A few words among measurements would give each measurement an effect of its own."""
+    numbers = to_numbers(levels, strict=False)
+    is_number = numbers.is_not_null()
+    others = levels.filter(~is_number)
+    found = f"holds {listing(others.to_list(), 5)} among its numbers"
+    advice = f"List them in `missing`, or write C({levels.name}) if the column holds categories."
+    is_measured = numbers.count() > _MOST_CODES or (numbers % 1 != 0).any()
+    is_measured |= not others.str.contains(r"\w").any()
+    if others.len() and is_measured and numbers.count() > 2 * others.len():
+        raise DataError(f"Column {levels.name!r} {found}. {advice}")
+    if others.len() and is_number.to_numpy()[positions].mean() >= _MOSTLY:
+        statement = f"Column {levels.name!r} is treated as categories, because it {found}."
+        ledger.report("mostly_numbers", statement, advice)
 
 
 def look_alikes(levels: pl.Series) -> str:

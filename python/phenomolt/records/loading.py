@@ -11,6 +11,7 @@ from phenomolt.findings import DataError, Finding
 from phenomolt.records.calendar import Calendar
 from phenomolt.records.ledger import matches
 from phenomolt.records.options import RecordOptions
+from phenomolt.records.places import from_grid_references
 from phenomolt.records.schemes import RowFilter, open_export
 from phenomolt.tables import (
     Source,
@@ -108,6 +109,7 @@ def load(
     if rows.is_empty():
         raise DataError("The table has no rows.")
     read = {column.name: column for column in frame.rechunk()}
+    read |= {n: from_grid_references(read[n]) for n in export.grid_references if n in read}
     for name in set(needed) - set(filtered.values()):
         if read[name].dtype.is_nested() or read[name].dtype.is_object():
             raise DataError(f"Column {name!r} holds {read[name].dtype}, not single values.")

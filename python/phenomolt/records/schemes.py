@@ -30,6 +30,7 @@ _EURING_FIELDS = {
 }
 # A spreadsheet drops empty last fields, and a separator after the last field adds one.
 _EURING_WIDTHS = range(38, 66)
+_AXES = ("latitude", "longitude")
 _SAFRING_SEXES = {"0": "U", "1": "M", "2": "F", "3": "M", "4": "F"}
 
 
@@ -62,12 +63,16 @@ class Scheme:
 
 @dataclass(frozen=True)
 class Export:
-    """A table, the options with a scheme's filled in, and the scheme's columns by role."""
+    """A table, the options with a scheme's filled in, and the scheme's columns by role.
+
+    The columns among `grid_references` hold those as text, until they have been read.
+    """
 
     table: Table
     options: RecordOptions
     roles: Mapping[str, str] = field(default_factory=dict)
     filters: Sequence[RowFilter] = ()
+    grid_references: Sequence[str] = ()
 
 
 def _text(table: Table, name: str) -> pl.Expr:
@@ -88,7 +93,7 @@ def _euring_columns(table: Table) -> dict[str, pl.Expr]:
         text = _text(table, names[0]) if names else pl.lit(None, pl.String)
         return pl.when(text.str.strip_chars("-") != "").then(text)
 
-    in_degrees = places.coordinates(at(25), places.read_euring_position)
+    in_degrees = places.from_euring(at(25))
     return {name: at(position) for position, name in _EURING_FIELDS.items()} | {
         # Dots pad a ring to ten characters.
         "ring": at(1) + " " + at(3).str.replace_all(r"[. ]", ""),
@@ -102,11 +107,11 @@ def _euring_columns(table: Table) -> dict[str, pl.Expr]:
 
 
 def _demon_columns(table: Table) -> dict[str, pl.Expr]:
-    return _place_columns(table, "loc_id", "gridref", places.read_grid_reference)
+    return _place_columns(table, "loc_id", "gridref", lambda text: dict.fromkeys(_AXES, text))
 
 
 def _safring_columns(table: Table) -> dict[str, pl.Expr]:
-    columns = _place_columns(table, "Location_code", "pentad", places.read_pentad)
+    columns = _place_columns(table, "Location_code", "pentad", places.from_pentad)
     if match_column(table.names, "Sex"):
         columns["sex"] = _text(table, "Sex").str.strip_suffix(".0").replace(_SAFRING_SEXES)
     if scores := match_column(table.names, "Moult"):
@@ -118,12 +123,12 @@ def _safring_columns(table: Table) -> dict[str, pl.Expr]:
 
 
 def _place_columns(
-    table: Table, place: str, position: str, read: Callable[[pl.Series], pl.DataFrame]
+    table: Table, place: str, position: str, read: Callable[[pl.Expr], dict[str, pl.Expr]]
 ) -> dict[str, pl.Expr]:
     """A column of the user's own with one of these names stays as it is."""
     columns = {"place": _text(table, place)} if match_column(table.names, place) else {}
     if match_column(table.names, position):
-        columns |= places.coordinates(_text(table, position), read)
+        columns |= read(_text(table, position))
     return {name: values for name, values in columns.items() if not match_column(table.names, name)}
 
 
@@ -186,7 +191,8 @@ def open_export(source: Source, options: RecordOptions, expect: Sequence[str]) -
         raise DataError(f"`scheme` is {options.scheme!r}, but must be one of {list(SCHEMES)}.")
     expect = [*scheme.columns.values(), *expect] if scheme.has_header else []
     table = Table.open(source, expect=expect, header=scheme.has_header, **files)
-    table = replace(table, frame=table.frame.lazy().with_columns(**scheme.derive(table)))
+    derived = scheme.derive(table)
+    table = replace(table, frame=table.frame.lazy().with_columns(**derived))
 
     defaults = _defaults(scheme, options, table.names)
     if defaults.get("masses"):
@@ -206,7 +212,8 @@ def open_export(source: Source, options: RecordOptions, expect: Sequence[str]) -
         roles["age"], grown = scheme.age, f"({scheme.adult})|({scheme.unaged})"
         filters.insert(0, RowFilter(scheme.age, grown, NOT_ADULT, keeps_matches=True))
     present = [each for each in filters if each and match_column(table.names, each.column)]
-    return Export(table, replace(options, scheme=name, **defaults), roles, present)
+    on_grid = [axis for axis in _AXES if name == "demon" and axis in derived]
+    return Export(table, replace(options, scheme=name, **defaults), roles, present, on_grid)
 
 
 def _defaults(scheme: Scheme, options: RecordOptions, names: Sequence[str]) -> dict[str, Any]:

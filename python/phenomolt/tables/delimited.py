@@ -109,11 +109,14 @@ def _blocks(path: Path, limit: int) -> Iterator[bytes]:
 
 
 def _guess_encoding(path: Path) -> str:
+    # ASCII reads alike in all encodings, so the sample is the first block that has more.
+    sample = next((block for block in _blocks(path, MAX_BYTES) if not block.isascii()), None)
+    if sample is None:
+        return "utf-8"
     import ftfy
 
-    # ASCII reads alike in all encodings, and UTF-16 needs an even number of bytes.
-    sample = next((block for block in _blocks(path, MAX_BYTES) if not block.isascii()), b"")
-    return ftfy.guess_bytes(sample + b" " * (len(sample) % 2))[1].removesuffix("-variants")
+    even = sample + b" " * (len(sample) % 2)  # As UTF-16 must be.
+    return ftfy.guess_bytes(even)[1].removesuffix("-variants")
 
 
 def _decode(path: Path, codec: str, errors: str, limit: int) -> Iterator[bytes]:
@@ -127,18 +130,20 @@ def _first_lines(content: bytes) -> list[str]:
 
 
 def _find_separator(lines: Sequence[str], expect: Sequence[str]) -> str:
-    from clevercsv import Detector
-
     def likeness_to_header(line: str) -> tuple[int, int]:
         folded = fold(line)
         return sum(fold(name) in folded for name in expect), sum(map(line.count, _SEPARATORS[:-1]))
 
     header = max(lines, key=likeness_to_header)
     allowed = [mark for mark in _SEPARATORS if mark in header and (mark, len(expect)) != (" ", 1)]
+    if len(allowed) < 2:
+        return allowed[0] if allowed else ","
+    from clevercsv import Detector
+
     table = "".join(lines[lines.index(header) :]).replace("\0", "")
     sample = table[: table.find("\n", _SNIFFED_CHARACTERS) + 1] or table
-    dialect = Detector().detect(sample, delimiters=allowed or [","])
-    return (dialect and dialect.delimiter) or [*allowed, ","][0]
+    dialect = Detector().detect(sample, delimiters=allowed)
+    return (dialect and dialect.delimiter) or allowed[0]
 
 
 def _is_plain(block: bytes, has_quoting: bool) -> bool:
