@@ -43,8 +43,8 @@ def test_categories_that_look_like_numbers_are_a_factor(cases, tmp_path):
         starts = fit.predict({"site": [205, 310]}).filter(parameter="start")["estimate"]
         assert starts[0] - starts[1] == pytest.approx(later)
     for formula in ("I(site == 205)", "log(site)"):
-        as_numbers = estimates(ph.fit(path, start=formula, **DAYS))
-        assert estimates(ph.fit(pandas, start=formula, **DAYS)) == pytest.approx(as_numbers)
+        as_numbers = ph.fit(path, start=formula, **DAYS).log_likelihood
+        assert ph.fit(pandas, start=formula, **DAYS).log_likelihood == pytest.approx(as_numbers)
 
 
 @pytest.mark.parametrize("codes", [("07", "7"), ("1.1", "1.10"), ("1000", "1E3")])

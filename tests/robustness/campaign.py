@@ -27,6 +27,7 @@ import polars as pl
 
 import phenomolt as ph
 from phenomolt import hsmm, telemetry
+from phenomolt.records import RecordOptions, prepare
 
 MOST_BYTES = 3 << 30
 MOST_SECONDS = 60
@@ -50,6 +51,41 @@ def birds():
     ]
     when = pl.lit(date(2020, 1, 1)) + pl.duration(days="day")
     return table.with_columns(pl.col("state").cast(str), wing=pl.Series(wings), date=when)
+
+
+@cache
+def exports():
+    """The birds, as each ringing scheme would export them."""
+    age = pl.when(pl.col("day") > 280).then(pl.lit("2")).otherwise(pl.lit("4"))
+    code = pl.col("state").replace({"old": "O", "active": "M", "new": "N"})
+    known = {1: pl.lit("GBT"), 3: "id", 14: "sex", 16: age, 22: 0, 24: "site", 27: 8, 52: 25}
+    known |= {21: pl.col("date").dt.strftime("%d%m%Y"), 25: pl.lit("+520000+0050000"), 53: "wing"}
+    fields = {f"field {number}": known.get(number, pl.lit("")) for number in range(1, 61)}
+    return {
+        "euring": birds().select(**fields),
+        "demon": birds().select(
+            "sex",
+            ring_no="id",
+            age=age,
+            visit_date="date",
+            moult_code=code,
+            primary_moult="wing",
+            loc_id="site",
+            gridref=pl.lit("TL8782"),
+            record_type=pl.lit("N"),
+            finding_condition=8,
+            date_accuracy=0,
+        ),
+        "safring": birds().select(
+            Ringno="id",
+            Startdate="date",
+            Age=4,
+            Sex=1,
+            Moult=pl.col("wing").replace("000000000", "0"),
+            Location_code="site",
+            pentad=pl.lit("3355_1825"),
+        ),
+    }
 
 
 @cache
@@ -89,12 +125,12 @@ def saved_fits(folder):
     return [fit.save(folder / f"fit-{number}").read_bytes() for number, fit in enumerate(fits)]
 
 
-def spoilt_source(table, rng, folder):
+def spoilt_source(table, rng, folder, header=True):
     form = rng.choice(["csv"] * 12 + ["frame"] * 6 + ["parquet", "xlsx"])
     if form == "frame":
         return damage.spoil_frame(table, rng)
     if form == "csv":
-        content = damage.spoil_text(table, rng)
+        content = damage.spoil_text(table, rng, header)
     else:
         whole = io.BytesIO()
         table.write_parquet(whole) if form == "parquet" else table.write_excel(whole)
@@ -115,6 +151,22 @@ def molt(rng, folder):
     fit = ph.fit(spoilt_source(birds()[used], rng, folder), method="ml", **options)
     require_finite(fit.summary())
     str(fit)
+
+
+def reading(rng, folder):
+    """A sound table, and wrong or odd ways to read it."""
+    options = {"date": "date", "score": "score"} | damage.reading_options(birds().columns, rng)
+    source = spoilt_source(birds(), rng, folder) if rng.random() < 0.5 else birds()
+    prepare(source, RecordOptions(**options), rng.sample(["mass", "sex", "site", "year"], 2))
+
+
+def schemes(rng, folder):
+    scheme = rng.choice(list(exports()))
+    source = spoilt_source(exports()[scheme], rng, folder, header=scheme != "euring")
+    options = {"scheme": scheme, "all_ages": rng.random() < 0.2}
+    covariates = rng.sample(["place", "latitude", "longitude", "sex"], 2)
+    records = prepare(source, RecordOptions(**options), covariates)
+    require_finite(records.table)
 
 
 def seasons(rng, folder):
@@ -144,7 +196,9 @@ def saved(rng, folder):
     fit.summary()
 
 
-READERS = {reader.__name__: reader for reader in (molt, seasons, track, formulas, saved)}
+READERS = {
+    reader.__name__: reader for reader in (molt, reading, schemes, seasons, track, formulas, saved)
+}
 
 
 def run(name, seeds, folder):

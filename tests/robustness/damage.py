@@ -15,6 +15,7 @@ CELLS = [
     *["1e15", "999999", "9" * 30, "1,5", "50%", "true", "=1+1", "$x^$", "<b>", "^.*$", "*", "é鳥"],
     *['"', "a\nb", "\0", "x" * 3000, "0001-01-01", "9999-12-31", "2021-02-30", "1/2/3", "24:00"],
     *["2020-03-01T00:00:00+14:00", "1970-01-01 00:00:00", "555555555555", "-90", "180"],
+    *["#DIV/0!", "-99", "07", "44324.25", "5 junk 2020", "٣٣٥٥_١٨٢٥", "TZ٩٩", "-", "45"],
 ]
 TYPED_CELLS = [
     *[None, True, 2**63 - 1, -(2**63), 1e300, float("nan"), float("inf"), b"\xff", [1], {"a": 1}],
@@ -24,7 +25,7 @@ TYPES = [pl.String, pl.Categorical, pl.Float32, pl.Int8, pl.UInt64, pl.Boolean, 
 JSON_VALUES = [None, True, -1, 0, 1, 2.5, 10**9, 10**30, "", "x", [], [0], {}, {"$float": "NaN"}]
 
 
-def spoil_text(frame, rng):
+def spoil_text(frame, rng, header=True):
     """The bytes of a CSV file with wrong cells, rows or bytes."""
     rows = [frame.columns, *map(list, frame.cast(pl.String).fill_null("").rows())]
     for _ in range(rng.randint(1, 3)):
@@ -41,6 +42,7 @@ def spoil_text(frame, rng):
                 rows[0][column] = rng.choice([cell, *rows[0]])
             case _:
                 rows[row][column] = cell
+    rows = rows if header else rows[1:]
     text = rng.choice(["\n", "\n", "\r\n", "\r"]).join(map(rng.choice(",,;\t|").join, rows))
     content = text.encode(rng.choice(["utf-8"] * 4 + ["utf-16", "cp1252"]), "replace")
     if rng.random() < 0.1:
@@ -74,6 +76,26 @@ def spoil_frame(frame, rng):
     except (pl.exceptions.PolarsError, TypeError, ValueError):
         return frame.reverse()
     return frame.with_columns(column)
+
+
+def reading_options(columns, rng):
+    """One of `encoding`, `missing`, `where` and `date_format`, which may make no sense."""
+    column, other, cell = *rng.sample(columns, 2), rng.choice(CELLS)
+    values = rng.sample([*CELLS, *TYPED_CELLS, 2019, "F"], 2)
+    tests = [f"= '{cell}'", "> 0", "IN (1, 2019)", "LIKE '0%'", "IS NULL", f"< {other}", cell]
+    encodings = ["utf-8", "utf-8-sig", "latin1", "utf-16", "utf-32", "utf-7", "gbk", "cp037"]
+    choices = {
+        "encoding": [*encodings, "idna", "punycode", "unicode_escape", "hex", cell, values[0]],
+        "missing": [values, values[0], [], {column: values}, {cell: [0]}, {column: values[0]}],
+        "where": [
+            *(f"{left} {test}" for left in (column, f"CAST({column} AS TEXT)") for test in tests),
+            *[pl.col(column) > 0, pl.col(column).is_in([cell]), pl.all().is_not_null()],
+            *[pl.any_horizontal(pl.all().is_null()), pl.col(column) != pl.lit(values[0])],
+        ],
+        "date_format": ["dmy", "ymd", "spreadsheet", "number", "day_of_year", "%Y", "%Q", cell],
+    }
+    name = rng.choice(list(choices))
+    return {name: rng.choice(choices[name])}
 
 
 def formula(rng, depth=0):

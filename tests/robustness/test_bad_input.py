@@ -14,5 +14,5 @@ def test_every_reader_gives_a_result_or_a_clear_error():
     run = subprocess.run([sys.executable, CAMPAIGN], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr[-2000:]
     tallies = run.stdout.splitlines()
-    assert len(tallies) == 5
+    assert len(tallies) == 7
     assert all("results" in tally and "errors" in tally for tally in tallies)

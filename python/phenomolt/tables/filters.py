@@ -45,7 +45,9 @@ def _expression(where: pl.Expr | str) -> pl.Expr:
 
 
 def _uses(expression: pl.Expr) -> defaultdict[str, set[str]]:
-    """What each column is handled as: "text", "date", "number", or a "code" that must be equal."""
+    """What each column is handled as: "text", "date", "number", a "code" that must equal a number,
+    or a "value" of its own type. Tests for blanks and for equal columns suit any type.
+    """
     uses: defaultdict[str, set[str]] = defaultdict(set)
     nodes = [expression]
     while nodes:
@@ -57,13 +59,16 @@ def _uses(expression: pl.Expr) -> defaultdict[str, set[str]]:
             kinds = uses[column.meta.output_name()]
             if re.search(r"\0\.(str\.|\w*cast\(String)", applied):
                 kinds.add("text")
+            is_equality = re.search(r"[=!]=|is_in", applied)
+            if not (is_equality or "null()" in applied):
+                kinds.add("value")
             for constant in filter(lambda operand: operand.meta.is_literal(), operands):
                 values = pl.select(constant).to_series()
                 values = values.explode() if values.dtype == pl.List else values
                 if values.dtype == pl.String:
                     kinds.add("date" if values.str.contains(r"^\d{4}-\d\d-\d\d").all() else "text")
                 elif values.dtype.is_numeric():
-                    kinds.add("code" if re.search(r"[=!]=|is_in", applied) else "number")
+                    kinds.add("code" if is_equality else "number")
     return uses
 
 
@@ -71,12 +76,15 @@ def _typed(column: pl.Series, uses: set[str], date_format: str | None) -> pl.Ser
     if not (is_text(column) or (column.dtype == pl.Enum and uses & {"code", "number"})):
         return column
     positions, values = factorize(column)
-    if "text" in uses:
+    numbers = None if "text" in uses else to_numbers(values, strict=False)
+    # A few words among numbers do not stop a calculation.
+    needed = values.count() / 2 if uses else values.count() - 1
+    if numbers is None:
         typed = tidy_text(values)
     elif uses == {"code"}:
-        typed = _codes(values)
-    elif "number" in uses or 2 * to_numbers(values, strict=False).count() > values.count():
-        typed = whole_if_possible(to_numbers(values, strict=False))
+        typed = _codes(values, whole_if_possible(numbers))
+    elif "number" in uses or numbers.count() > needed:
+        typed = whole_if_possible(numbers)
     elif 2 * values.str.contains(_DATE).sum() > values.count():
         typed = to_dates(values, date_format, strict=False)
     elif values.str.to_lowercase().is_in(["true", "false"]).all():
@@ -86,9 +94,8 @@ def _typed(column: pl.Series, uses: set[str], date_format: str | None) -> pl.Ser
     return typed.gather(positions)
 
 
-def _codes(values: pl.Series) -> pl.Series:
+def _codes(values: pl.Series, numbers: pl.Series) -> pl.Series:
     """Numbers to test for equality. "07" is 7, unless the column also has "7"."""
-    numbers = whole_if_possible(to_numbers(values, strict=False))
     is_padded = values.str.contains(r"^0\d")
     is_twin = is_padded & numbers.is_in(numbers.filter(~is_padded).implode())
     is_other = values.is_not_null() & (numbers.is_null() | is_twin)
