@@ -193,6 +193,11 @@ def test_dead_birds_and_inexact_dates_are_left_out_and_counted(cases, tmp_path):
     assert records.dropped.rows() == [(code + 1, "found dead", str(code)) for code in (1, 2, 3)]
 
 
+def test_codes_that_became_decimal_numbers(tmp_path):
+    birds = [{"moult": "M", "age": "4.0", "accuracy": "0.0", "at27": c} for c in ("8.0", "2.0")]
+    assert euring(tmp_path, birds).table["row"].to_list() == [1]
+
+
 def test_the_oldest_birds_are_adults(tmp_path):
     assert len(euring(tmp_path, [{"moult": "M", "age": age} for age in "49AHIJZ13"])) == 7
 

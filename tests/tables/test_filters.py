@@ -40,6 +40,7 @@ COLUMNS = {
         ("age IS NULL", [4]),
         ("age < month", [1, 2, 3]),
         ("site = 'Reed bed'", [0, 1]),
+        ("site = 'Reed\u00a0bed'", [0]),
         ("ringed >= '2020-02-01'", [1, 4]),
         ("EXTRACT(month FROM ringed) = 1", [0, 2]),
         ("ringed LIKE '%/02/%'", [1]),

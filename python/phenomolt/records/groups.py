@@ -13,7 +13,7 @@ from phenomolt.records.covariates import look_alikes
 from phenomolt.records.loading import SEASON, WHERE, Loaded
 from phenomolt.records.preparation import judge_rows, season_column
 from phenomolt.records.timing import SeasonDays
-from phenomolt.tables import factorize, to_labels
+from phenomolt.tables import factorize, tidy_text, to_labels
 
 MAX_GROUPS = 100_000
 ANY_GROUP = "*"
@@ -81,7 +81,8 @@ def split(loaded: Loaded, by: Sequence[str], masses: Mapping[Any, Any] | None = 
     if masses is not None:
         if order[:1] != [by[0]]:
             raise DataError("With `masses` for each species, name the species first in `by`.")
-        spelled = {str(key): value for key, value in masses.items()}
+        species = tidy_text(pl.Series(list(map(str, masses)), dtype=pl.String))
+        spelled = dict(zip(species, masses.values(), strict=True))
         groups = [_with_masses(group, spelled) for group in groups]
     if len(order) < len(by):
         order.append(SEASON)

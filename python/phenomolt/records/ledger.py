@@ -59,7 +59,8 @@ class Ledger:
 
 def matches(column: pl.Series, pattern: str) -> Flags:
     positions, values = factorize(column)
-    return values.cast(pl.String).str.contains(pattern).fill_null(False).to_numpy()[positions]
+    codes = values.cast(pl.String).str.strip_suffix(".0")
+    return codes.str.contains(pattern).fill_null(False).to_numpy()[positions]
 
 
 def filled(column: pl.Series) -> Flags:

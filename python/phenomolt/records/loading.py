@@ -15,6 +15,7 @@ from phenomolt.records.places import from_grid_references
 from phenomolt.records.schemes import RowFilter, open_export
 from phenomolt.tables import (
     Source,
+    collect,
     factorize,
     filter_columns,
     filter_mask,
@@ -113,6 +114,8 @@ def load(
     for name in set(needed) - set(filtered.values()):
         if read[name].dtype.is_nested() or read[name].dtype.is_object():
             raise DataError(f"Column {name!r} holds {read[name].dtype}, not single values.")
+        if read[name].dtype == pl.Binary:
+            read[name] = collect(frame.lazy().select(pl.col(name).cast(pl.String))).to_series()
 
     columns = {role: read[name] for role, name in roles.items()}
     when = _read_when(columns["date"], options.date_format)

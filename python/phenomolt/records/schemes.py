@@ -136,7 +136,7 @@ def _place_columns(
 _EURING_AGES: dict[str, Any] = {
     "age": "age",
     "adult": r"^([4-9]|[A-Za-z]$|[1-9]\d)",
-    "unaged": r"^2(\.0)?$",
+    "unaged": "^2$",
 }
 _DEAD = r"^[1-3](\D|$)"
 
@@ -173,8 +173,8 @@ SCHEMES = {
         columns={"date": "Startdate", "state": "moult_state", "feathers": "Moult", "id": "Ringno"},
         derive=_safring_columns,
         age="Age",
-        adult=r"(?i)^([478](\.0)?|adult)$",
-        unaged=r"^0(\.0)?$",
+        adult="(?i)^([478]|adult)$",
+        unaged="^0$",
     ),
 }
 _ALIASES = {"bto": "demon", "bto-demon": "demon"}

@@ -67,6 +67,7 @@ def _uses(expression: pl.Expr) -> defaultdict[str, set[str]]:
                 values = values.explode() if values.dtype == pl.List else values
                 if values.dtype == pl.String:
                     kinds.add("date" if values.str.contains(r"^\d{4}-\d\d-\d\d").all() else "text")
+                    kinds |= set() if tidy_text(values).equals(values) else {"untidy"}
                 elif values.dtype.is_numeric():
                     kinds.add("code" if is_equality else "number")
     return uses
@@ -75,6 +76,8 @@ def _uses(expression: pl.Expr) -> defaultdict[str, set[str]]:
 def _typed(column: pl.Series, uses: set[str], date_format: str | None) -> pl.Series:
     if not (is_text(column) or (column.dtype == pl.Enum and uses & {"code", "number"})):
         return column
+    if "untidy" in uses:  # The filter spells out an odd space, which tidying would lose.
+        return column.cast(pl.String)
     positions, values = factorize(column)
     numbers = None if "text" in uses else to_numbers(values, strict=False)
     # A few words among numbers do not stop a calculation.

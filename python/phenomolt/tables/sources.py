@@ -122,9 +122,9 @@ class Table:
     def _tidy(self, name: str, compact: bool) -> pl.Expr:
         column, dtype = pl.nth(self.schema.names().index(name)), self.schema[name]
         missing = self._missing_by_column.get(name, ())
-        if not isinstance(dtype, pl.String | pl.Categorical | pl.Binary):
+        if not isinstance(dtype, pl.String | pl.Categorical):
             return without_missing(column, dtype, missing)
-        text = without_missing(text_or_null(column.cast(pl.String)), pl.String(), missing)
+        text = without_missing(text_or_null(column.cast(pl.String)), dtype, missing)
         return text.cast(pl.Categorical(pl.Categories.random())) if compact else text
 
 
