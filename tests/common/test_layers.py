@@ -1,6 +1,7 @@
-"""Imports run one way, as docs/architecture.md shows."""
+"""Imports run one way, as docs/architecture.md shows, however they are written."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -20,60 +21,125 @@ LAYERS = [
     {"loading", "studies"},
     {"report"},
     {"cli"},
-    {"__main__"},
+    {"__init__", "__main__"},
 ]
+MOLT_STAGES = ["spec", "density", "checks", "fitting", "analysis", "saved", "fit", "api", "many"]
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
-FILES = sorted(set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"})
+# Only these may import a module by its name, and each spells the name out, but for the door.
+BY_NAME = {"phenomolt", "phenomolt.cli", "phenomolt.loading", "phenomolt.drawing"}
 
 
-def imports(node, in_function=False):
-    """Each name that is imported from the package, in parts, and whether a function does it."""
-    names = []
-    if isinstance(node, ast.Import):
-        names = [alias.name for alias in node.names]
-    elif isinstance(node, ast.ImportFrom):
-        assert not node.level, "imports are absolute"
-        names = [f"{node.module}.{alias.name}" for alias in node.names]
-    for name in names:
-        if name.startswith("phenomolt."):
-            yield name.split(".")[1:], in_function
-    for child in ast.iter_child_nodes(node):
-        yield from imports(child, in_function or isinstance(node, ast.FunctionDef))
+def module_of(path):
+    parts = path.relative_to(ROOT.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
 
 
-@pytest.fixture(scope="module")
-def found():
-    return [
-        (path.relative_to(ROOT), name, in_function)
-        for path in FILES
-        for name, in_function in imports(ast.parse(path.read_text(encoding="utf-8")))
-    ]
+TREES = {module_of(path): ast.parse(path.read_text("utf-8")) for path in ROOT.rglob("*.py")}
+MODULES = {*TREES, "phenomolt._core"}
 
 
-def part_of(path):
-    return path.parts[0].removesuffix(".py")
+def names_imported(tree):
+    """Wherever the statement stands: at the top, in a function, or for the type checker alone."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def modules_imported(tree):
+    """Text that is a module's name counts as an import of it."""
+    for name in names_imported(tree):
+        if name.split(".")[0] == "phenomolt":
+            yield name if name in MODULES else name.rpartition(".")[0]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and node.value in MODULES - {"phenomolt"}:
+            yield node.value
+
+
+IMPORTS = {module: set(modules_imported(tree)) for module, tree in TREES.items()}
+
+
+def part_of(module):
+    return [*module.split("."), "__init__"][1]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import phenomolt.text",
+        "from phenomolt import text",
+        "def f():\n from phenomolt.text import plural",
+        "if TYPE_CHECKING:\n from phenomolt.text import plural",
+        "HOMES = {'a': 'phenomolt.text'}",
+    ],
+)
+def test_every_way_of_importing_is_seen(source):
+    assert list(modules_imported(ast.parse(source))) == ["phenomolt.text"]
+
+
+def test_modules_are_imported_by_name_in_few_places():
+    names = {module: set(names_imported(tree)) for module, tree in TREES.items()}
+    importers = {"importlib", "importlib.import_module"}
+    assert {module for module, found in names.items() if found & importers} == BY_NAME
+    assert not [module for module, tree in TREES.items() if "__import__" in ast.dump(tree)]
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert set(graphlib.TopologicalSorter(IMPORTS).static_order()) == MODULES
 
 
 def test_every_part_has_a_layer():
-    assert {part_of(path.relative_to(ROOT)) for path in FILES} | {"_core"} == RANK.keys()
+    assert set(map(part_of, MODULES)) == RANK.keys()
 
 
-def test_imports_run_one_way(found):
-    # A result's plot() and report() import the drawing code when they are called.
+def test_imports_run_one_way():
     against = [
-        f"{path} imports {'.'.join(name)}"
-        for path, name, in_function in found
-        if name[0] != part_of(path)
-        and RANK[name[0]] >= RANK[part_of(path)]
-        and not (in_function and name[0] == "report")
+        f"{module} imports {other}"
+        for module, others in IMPORTS.items()
+        for other in others
+        if part_of(other) != part_of(module) and RANK[part_of(other)] >= RANK[part_of(module)]
     ]
     assert not against
 
 
-def test_private_names_stay_in_their_modules(found):
+def test_molt_runs_through_its_stages_in_order():
+    def stage(module):
+        _, part, folder, *_ = [*module.split("."), "", ""]
+        return MOLT_STAGES.index(folder) if part == "molt" and folder in MOLT_STAGES else None
+
+    against = [
+        f"{module} imports {other}"
+        for module, others in IMPORTS.items()
+        for other in others
+        if stage(module) is not None and (stage(other) or 0) > stage(module)
+    ]
+    assert not against
+
+
+def test_the_door_leads_to_drawing_code_that_exists():
+    calls = [
+        (node.value.args[0].value, node.attr)
+        for tree in TREES.values()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.value, ast.Call)
+        and getattr(node.value.func, "id", "") == "drawing"
+    ]
+    assert len(calls) > 10
+    for module, name in calls:
+        assert name in {
+            getattr(node, "name", "") for node in TREES[f"phenomolt.report.{module}"].body
+        }
+
+
+def test_private_names_stay_in_their_modules():
     private = [
-        f"{path} imports {'.'.join(name)}"
-        for path, name, _ in found
-        if any(word.startswith("_") and word not in ("_core", "__version__") for word in name)
+        f"{module} imports {name}"
+        for module, tree in TREES.items()
+        for name in names_imported(tree)
+        if name.startswith("phenomolt.")
+        and any(x.startswith("_") and x not in ("_core", "__version__") for x in name.split("."))
     ]
     assert not private

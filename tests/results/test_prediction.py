@@ -199,3 +199,48 @@ def test_post_swept_mean(recaught):
 def test_too_many_days_are_refused_before_they_are_read(ml):
     with pytest.raises(ph.DataError, match="50,000,000"):
         ml.predict(days=range(10**12))
+
+
+def test_a_comparison_in_a_formula_predicts_each_of_its_levels(shared):
+    path = shared / "cases" / "tables" / "ages.csv"
+    fit = ph.fit(path, date="day", score="score", start="I(age == 5)", method="ml")
+    starts = fit.predict().filter(parameter="start")
+    assert starts["age"].to_list()[1] == 5
+    assert starts["estimate"].to_list() == pytest.approx([200, 185], abs=4)
+
+
+def test_a_cut_measurement_predicts_at_a_typical_value_of_each_class():
+    table = ph.simulate(600, covariates={"wing": range(60, 81), "mass": [9, 11]}, seed=1)
+    fit = ph.fit(table, date="day", score="score", start="I(wing > 70) + mass", method="ml")
+    rows = fit.predict().filter(parameter="start")
+    assert rows["wing"].to_list() == pytest.approx([65, 75.5], abs=1)
+    assert rows["mass"].to_list() == pytest.approx([table["mass"].mean()] * 2)
+
+
+@pytest.fixture(scope="module")
+def nested():
+    plots = [f"{site}{plot}" for site in "abc" for plot in "123"]
+    table = ph.simulate(900, covariates={"plot": plots}, group_sd={"start:plot": 8}, seed=1)
+    return table.with_columns(site=pl.col("plot").str.head(1), number=pl.col("plot").str.tail(1))
+
+
+def test_part_of_a_grouping_is_used_where_it_implies_the_rest(nested):
+    fit = ph.fit(nested, date="day", score="score", start="(1 | site/plot)", seed=1, draws=100)
+
+    def start(**columns):
+        return fit.predict(columns).filter(parameter="start")["estimate"].to_list()
+
+    assert start(plot=["b2", "c1"]) == start(site=["b", "c"], plot=["b2", "c1"])
+    effect = fit.named["start"] + fit.named["start:1|site[b]"]
+    assert start(site="b") == pytest.approx([effect.mean()])
+    with pytest.raises(ph.DataError, match="plot 'z9' does not say which site"):
+        start(plot="z9")
+
+
+def test_part_of_a_crossed_grouping_is_refused(nested):
+    fit = ph.fit(nested, date="day", score="score", start="(1 | site:number)", seed=1, draws=100)
+    with pytest.raises(ph.DataError, match=r"site 'a' does not say which number.*group_effects"):
+        fit.predict({"site": "a"})
+    assert fit.predict({"site": "a"}, group_effects=False)["estimate"].equals(
+        fit.predict()["estimate"]
+    )

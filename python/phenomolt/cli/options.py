@@ -47,9 +47,8 @@ def add_options(
                 settings = {"help": settings["help"], "action": argparse.BooleanOptionalAction}
             group.add_argument(_flag(argument.name), **settings)
             if argument.name == "progress":
-                group.add_argument(
-                    "--quiet", dest="progress", action="store_false", help="Show none."
-                )
+                text = "The same as --no-progress."
+                group.add_argument("--quiet", dest="progress", action="store_false", help=text)
     return group
 
 

@@ -4,11 +4,18 @@ import argparse
 import time
 from typing import Any
 
+import polars as pl
+
+from phenomolt import studies
 from phenomolt.cli import output
+from phenomolt.cli.options import add_options, add_running_options, number_or_text, read_options
 from phenomolt.findings import DataError
 from phenomolt.folders import output_folder
+from phenomolt.molt.spec.specification import Specification
+from phenomolt.parallel import connect
+from phenomolt.studies.planning import PlanOptions
+from phenomolt.studies.results import StudyOptions, choose_models, file_names
 
-# Naming them here spares `--help` the import of the models.
 _STUDIES = {
     "misclassification": "old birds recorded as new, and the reverse",
     "constant-bias": "molting birds are harder to catch",
@@ -20,70 +27,42 @@ _STUDIES = {
     "stage-bias-thinned": "stage-bias, with fewer captures in the middle of molt",
 }
 _MOST_DAYS = 100_000
+_TYPED_OTHERWISE = ("days", "capture", "model", "executor")
+_PYTHON_ONLY = ("population", "truth", "covariates", "effects", "group_sd")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     names = parser.add_subparsers(dest="name", metavar="NAME", required=True)
-    absent: dict[str, Any] = {"argument_default": argparse.SUPPRESS}
     for name, purpose in _STUDIES.items():
-        study = names.add_parser(name, help=purpose, **absent)
-        add = study.add_argument
-        add("--models", nargs="+", help="all (default), published, own, or names such as T2 T2R")
-        add("--replicates", type=int, metavar="N", help="default: as in the paper")
-        add("--draws", type=int, metavar="N", help="of each fit's one chain (default: 400)")
-        _add_running_options(study, "tables, figures and reports")
+        study = names.add_parser(name, help=purpose)
+        add_running_options(add_options(study, "study", StudyOptions, skip=["executor"]))
+        output.add_output_options(study, out="tables, figures and reports")
 
-    plan = names.add_parser("plan", help="how precise your own fieldwork would be", **absent)
+    plan = names.add_parser("plan", help="how precise your own fieldwork would be")
     plan.epilog = (
         "Example: phenomolt study plan --start 197 --duration 78 --sd 9 --days 170:300:7 "
         "--captures 200 400 --recaptures 0 40"
     )
-    add = plan.add_argument
-    for name in ("start", "duration", "sd"):
-        add(f"--{name}", type=float, required=True, metavar="DAYS", help="your best guess")
-    add("--captures", type=int, nargs="+", required=True, metavar="N", help="one or more to try")
-    add("--recaptures", type=int, nargs="+", metavar="N", help="among the captures (default: 0)")
-    add("--days", nargs="+", metavar="DAY", help="such as 180 195 210, or FIRST:LAST[:EVERY]")
-    add("--capture", metavar="RATIO", help="of molting to other animals, or siskin (default: 1)")
-    add("--residual-sd", type=float, metavar="DAYS", help="error of a record (default: 2)")
-    add("--duration-sd", type=float, metavar="DAYS", help="spread of durations (default: 0)")
-    add("--misclassification", type=float, metavar="SHARE", help="of old and new (default: 0)")
-    add("--lost-scores", type=float, metavar="SHARE", help="of molting animals (default: 0)")
-    add("--type", choices=["auto", "1", "2", "3", "4", "5", "12"], help="to fit (default: auto)")
-    add("--equal-capture", action="store_true", help="fit without estimating capture weights")
-    add("--replicates", type=int, metavar="N", help="samples for each design (default: 100)")
-    _add_running_options(plan, "plan.csv")
-
-
-def _add_running_options(parser: argparse.ArgumentParser, out: str) -> None:
-    add = parser.add_argument
-    add("--method", choices=["bayes", "ml"], help="default: bayes")
-    add("--seed", type=int, metavar="N", help="default: 0")
-    add("--threads", type=int, metavar="N", help="default: all cores")
-    add("--scheduler", metavar="ADDRESS", help="of a Dask scheduler, or its scheduler.json")
-    add("--quiet", dest="progress", action="store_false", help="show no progress")
-    output.add_output_options(parser, out=out)
+    sample = add_options(plan, "sample", PlanOptions, skip=_TYPED_OTHERWISE + _PYTHON_ONLY)
+    add = sample.add_argument
+    add("--days", nargs="+", metavar="DAY", help="Such as 180 195 210, or FIRST:LAST[:EVERY].")
+    add("--capture", metavar="RATIO", help="Of molting to other animals, or siskin.")
+    add_running_options(sample)
+    model = add_options(plan, "model", Specification, only=["type"])
+    model.add_argument("--equal-capture", action="store_true", help="Estimate no capture weights.")
+    output.add_output_options(plan, out="plan.csv")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from phenomolt.parallel import connect
-
-    options = dict(vars(arguments))
-    name, format, out = options.pop("name"), options.pop("format"), options.pop("out", None)
-    with connect(options.pop("scheduler", None)) as client:
-        options["executor"] = client
-        if name == "plan":
-            _plan(options, format, out)
+    with connect(getattr(arguments, "scheduler", None)) as client:
+        if arguments.name == "plan":
+            _plan(arguments, client)
         else:
-            _run_studies(name, options, format, out)
+            options = read_options(arguments, StudyOptions) | {"executor": client}
+            _run_studies(arguments.name, options, arguments.format, arguments.out)
 
 
 def _run_studies(wanted: str, options: dict[str, Any], format: str, out: Any) -> None:
-    import polars as pl
-
-    from phenomolt import studies
-    from phenomolt.studies.results import choose_models, file_names
-
     names = studies.NAMES if wanted == "all" else [wanted]
     for name in names:
         choose_models(name, options.get("models", "all"))
@@ -106,31 +85,27 @@ def _run_studies(wanted: str, options: dict[str, Any], format: str, out: Any) ->
         output.print_table(pl.concat(summaries, how="diagonal_relaxed"), format)
 
 
-def _plan(options: dict[str, Any], format: str, out: Any) -> None:
-    from phenomolt.studies import plan
-
-    if "days" in options:
-        options["days"] = [day for text in options["days"] for day in _days(text)]
-    if options.get("capture", "siskin") != "siskin":
-        try:
-            options["capture"] = float(options["capture"])
-        except ValueError:
-            raise DataError(
-                f"--capture is a number or siskin, not {options['capture']!r}."
-            ) from None
-    model = {"type": options.pop("type")} if "type" in options else {}
-    if options.pop("equal_capture", False):
-        model["capture"] = "equal"
-    with output.open_folder(out, ["plan.csv"]) as folder:
-        table = plan(**options, model=model)
+def _plan(arguments: argparse.Namespace, executor: Any) -> None:
+    typed = vars(arguments).copy()
+    days = [day for text in typed.pop("days", ()) for day in _days(text)]
+    capture = number_or_text(typed.pop("capture", "1"))
+    if isinstance(capture, str) and capture != "siskin":
+        raise DataError(f"--capture is a number or siskin, not {capture!r}.")
+    model: dict[str, Any] = {"type": typed["type"]} if "type" in typed else {}
+    model |= {"capture": "equal"} if "equal_capture" in typed else {}
+    options = read_options(argparse.Namespace(**typed), PlanOptions)
+    with output.open_folder(arguments.out, ["plan.csv"]) as folder:
+        table = studies.plan(
+            **options, days=days or None, capture=capture, model=model, executor=executor
+        )
         if folder:
             output.write_tables(folder, plan=table)
-    output.print_table(table, format)
+    output.print_table(table, arguments.format)
     output.print_note(
         "margin is the median half-width of a 95% interval, in days. "
         "Nine samples in ten stay under margin_90."
     )
-    if any(options.get("recaptures", ())) and "capture" not in model:
+    if table["recaptures"].sum() and "capture" not in model:
         output.print_note(
             "With recaptures, the fit also estimates capture bias, which can widen the margins. "
             "--equal-capture shows the precision where there is known to be none."

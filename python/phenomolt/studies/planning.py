@@ -1,88 +1,86 @@
 """How precise a planned piece of fieldwork would be."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
 from phenomolt.arguments import require_whole
+from phenomolt.declarations import select, takes
 from phenomolt.findings import DataError
-from phenomolt.molt.simulation import LARGEST_SIZE, simulate
+from phenomolt.molt.simulation import LARGEST_SIZE, SimulationOptions, simulate
 from phenomolt.parallel import seed_for
 from phenomolt.studies.trials import (
     COUNTS,
     COVERED,
-    DRAWS,
     ERROR,
     Model,
     Trial,
+    TrialOptions,
     run_trials,
 )
 
 _MOST_REPLICATES = 10_000
 
 
-def plan(
-    captures: int | Sequence[int],
-    *,
-    start: float,
-    duration: float,
-    sd: float,
-    days: ArrayLike | None = None,
-    recaptures: int | Sequence[int] = 0,
-    residual_sd: float = 2.0,
-    model: Mapping[str, Any] | None = None,
-    replicates: int = 100,
-    method: str = "bayes",
-    seed: int = 0,
-    executor: Any = None,
-    threads: int | None = None,
-    progress: bool = True,
-    **simulation: Any,
-) -> pl.DataFrame:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PlanOptions(TrialOptions, SimulationOptions):
+    """A planned sample.
+
+    Args:
+        captures: The number of records, or several numbers to compare.
+        start: Your best guess at the mean start day.
+        duration: Your best guess at the duration, in days.
+        sd: Your best guess at the spread of starts, in days.
+        days: The sampling days, which share the captures evenly. Repeat a day to give it more.
+        recaptures: How many of the captures are, on average, of an animal caught before. Several
+            numbers are each tried with each number of captures.
+        population: It follows from `recaptures`, and cannot be given.
+        residual_sd: How many days a record is off. Real scores always are, and recaptures without
+            any error would promise too much.
+        model: Arguments of `ph.fit`, such as `{"type": 3}`. By default, all are at their defaults.
+        replicates: Samples for each design.
+    """
+
+    captures: int | Sequence[int] = field(kw_only=False)
+    start: float = field()
+    duration: float = field()
+    sd: float = field()
+    recaptures: int | Sequence[int] = 0
+    residual_sd: float = 2.0
+    model: Mapping[str, Any] | None = None
+    replicates: int = 100
+
+
+@takes(PlanOptions)
+def plan(options: PlanOptions) -> pl.DataFrame:
     """Simulate and fit a planned sample many times, and say how good its estimates would be.
 
     There is a row for each design and parameter. `margin` is the median half-width of the 95%
     interval, and `margin_90` the one that nine samples in ten stay under. They, `bias` and `rmse`
     are in the parameter's units. `coverage` is the percentage of intervals that hold the truth.
-
-    Args:
-        captures: The number of records, or several numbers to compare.
-        start, duration, sd: Your best guess at the molt, in days.
-        days: The sampling days, which share the captures evenly. Repeat a day to give it more.
-        recaptures: How many of the captures are, on average, of an animal caught before. Several
-            numbers are each tried with each number of captures.
-        residual_sd: How many days a record is off. Real scores always are, and recaptures without
-            any error would promise too much.
-        model: Arguments of `ph.fit`, such as `{"type": 3}`. By default, all are at their defaults.
-        replicates: Samples for each design.
-        simulation: More arguments of `ph.simulate`, such as `capture` or `lost_scores`.
     """
-    if "population" in simulation:
+    if options.population is not None:
         raise DataError("Give the number of `recaptures`, and the population follows from it.")
-    truth = {"start": start, "duration": duration, "sd": sd, "residual_sd": residual_sd}
-    seeds = [
-        seed_for(seed, n)
-        for n in range(require_whole("replicates", replicates, 1, _MOST_REPLICATES))
-    ]
+    replicates = require_whole("replicates", options.replicates, 1, _MOST_REPLICATES)
+    seeds = [seed_for(options.seed, n) for n in range(replicates)]
+    truth = dict(vars(select(SimulationOptions, options)))
+    del truth["seed"], truth["population"]
     trials = []
     for size, again in product(
-        _counts("captures", captures, 1), _counts("recaptures", recaptures, 0)
+        _counts("captures", options.captures, 1), _counts("recaptures", options.recaptures, 0)
     ):
-        options = {**truth, **simulation, "captures": size, "days": days}
+        design: dict[str, Any] = truth | {"captures": size}
         # Bad options fail here, once, and not as a failure of every fit.
-        simulate(**options)
-        options["population"] = _population(options, again) if again else None
-        trials += [
-            Trial(simulate, options, n, {"captures": size, "recaptures": again}) for n in seeds
-        ]
-    ids = {"id": "id"} if np.any(recaptures) else {}
-    models = [Model("planned", "", ids | dict(model or {}))]
-    running = {"executor": executor, "threads": threads, "progress": progress}
-    estimates = run_trials(trials, models, method=method, draws=DRAWS, **running)
+        simulate(**design)
+        design["population"] = _population(design, again) if again else None
+        labels = {"captures": size, "recaptures": again}
+        trials += [Trial(simulate, design, seed, labels) for seed in seeds]
+    ids = {"id": "id"} if np.any(options.recaptures) else {}
+    estimates = run_trials(trials, [Model("planned", "", ids | dict(options.model or {}))], options)
     if not estimates["estimate"].count():
         raise DataError(f"No simulated sample could be fitted. {estimates['failure'][0]}")
     margin = (pl.col("upper") - pl.col("lower")) / 2

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from phenomolt.arguments import require_choice, require_whole
+from phenomolt.declarations import takes
+from phenomolt.drawing import drawing
 from phenomolt.files import PathLike, replacing, write_csv
 from phenomolt.findings import DataError
 from phenomolt.folders import output_folder
 from phenomolt.parallel import seed_for
 from phenomolt.studies.paper import DESIGNS, MODELS, Design
-from phenomolt.studies.trials import COUNTS, COVERED, DRAWS, ERROR, Model, run_trials
+from phenomolt.studies.trials import COUNTS, COVERED, DRAWS, ERROR, Model, TrialOptions, run_trials
 from phenomolt.text import table_text
 
 if TYPE_CHECKING:
@@ -50,7 +52,8 @@ class Study:
     def summary(self, by: Sequence[str] | None = None) -> pl.DataFrame:
         """Bias, precision and coverage by model and parameter, within the design's conditions.
 
-        `by` names the conditions to keep apart; `[]` pools them all.
+        Args:
+            by: The conditions to keep apart; `[]` pools them all.
         """
         conditions = self.design.by
         for name in by or ():
@@ -79,14 +82,15 @@ class Study:
         return groups.agg(data_sets=pl.len(), reason=pl.col("failure").first()).drop("kind")
 
     def plot(self) -> "Figure":
-        from phenomolt.report.studies import plot_study
-
-        return plot_study(self)
+        """The figure that the paper has for this study."""
+        return drawing("studies").plot_study(self)
 
     def write(self, folder: PathLike) -> Path:
-        """Write the summary, every estimate, the figure and a report, named after the study."""
-        from phenomolt.report.studies import study_page
+        """Write the summary, every estimate, the figure and a report, named after the study.
 
+        Args:
+            folder: Where they go. Several studies may share one.
+        """
         names = summary, estimates, image, page = file_names(self.name)
         figure = self.plot()
         # Studies that run side by side may share a folder, so each waits for its turn.
@@ -95,7 +99,7 @@ class Study:
             write_csv(self.estimates, out / estimates)
             with replacing(out / image) as file:
                 figure.savefig(file, format="png", dpi=110)
-            study_page(self, figure).write(out / page)
+            drawing("studies").study_page(self, figure).write(out / page)
         return Path(folder) / page
 
     def __repr__(self) -> str:
@@ -107,37 +111,36 @@ class Study:
         return "\n\n".join(parts)
 
 
-def run(
-    name: str,
-    *,
-    models: str | Sequence[str] = "all",
-    replicates: int | None = None,
-    method: str = "bayes",
-    draws: int = DRAWS,
-    seed: int = 0,
-    executor: Any = None,
-    threads: int | None = None,
-    progress: bool = True,
-) -> Study:
-    """Run one of `studies.NAMES`, or `"stage-bias-thinned"`.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StudyOptions(TrialOptions):
+    """How much of a study is run.
 
     Args:
-        models: `"all"`, `"published"`, `"own"`, or names such as `["T2", "T2R"]`.
+        models: "all", "published", "own", or names such as T2 and T2R.
         replicates: Data sets for each condition, or in all where conditions vary smoothly. By
             default, the paper's number.
         draws: Of the one chain of each Bayesian fit.
-        seed: The same seed gives the same results on any executor and with any other models.
-        executor, threads, progress: As in `fit_many`.
     """
-    require_choice("name", name, tuple(DESIGNS))
-    design = DESIGNS[name]
-    count = design.replicates if replicates is None else replicates
+
+    models: str | Sequence[str] = "all"
+    replicates: int | None = None
+    draws: int = DRAWS
+
+
+@takes(StudyOptions)
+def run(name: str, options: StudyOptions) -> Study:
+    """Run one of the molt paper's simulation studies.
+
+    Args:
+        name: One of `studies.NAMES`, or "stage-bias-thinned".
+    """
+    design = DESIGNS[require_choice("name", name, tuple(DESIGNS))]
+    count = design.replicates if options.replicates is None else options.replicates
     trials = design.trials(
-        require_whole("replicates", count, 1, _MOST_REPLICATES), seed_for(seed, name)
+        require_whole("replicates", count, 1, _MOST_REPLICATES), seed_for(options.seed, name)
     )
-    chosen = choose_models(name, models)
-    running = {"executor": executor, "threads": threads, "progress": progress}
-    return Study(name, run_trials(trials, chosen, method=method, draws=draws, **running))
+    models = choose_models(name, options.models)
+    return Study(name, run_trials(trials, models, options, options.draws))
 
 
 def file_names(study: str) -> list[str]:

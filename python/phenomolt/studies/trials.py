@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -30,6 +30,25 @@ _ESTIMATES = {
     "doubtful": pl.Boolean,
     "failure": pl.String,
 }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TrialOptions:
+    """How simulated data sets are fitted.
+
+    Args:
+        method: Sample each posterior, or maximise each likelihood.
+        seed: The same seed gives the same results on any executor and with any other models.
+        executor: Any `concurrent.futures.Executor`, or a Dask client. By default, threads.
+        threads: By default, all cores.
+        progress: Show a progress bar if the work turns out to be long.
+    """
+
+    method: Literal["bayes", "ml"] = "bayes"
+    seed: int = 0
+    executor: Any = None
+    threads: int | None = None
+    progress: bool = True
 
 
 @dataclass(frozen=True)
@@ -65,22 +84,15 @@ class _Job:
 
 
 def run_trials(
-    trials: Sequence[Trial],
-    models: Sequence[Model],
-    *,
-    method: str,
-    draws: int,
-    executor: Any,
-    threads: int | None,
-    progress: bool,
+    trials: Sequence[Trial], models: Sequence[Model], options: TrialOptions, draws: int = DRAWS
 ) -> pl.DataFrame:
     """A row for each data set, model and parameter. A fit that fails has a `failure` in each."""
-    require_choice("method", method, ("bayes", "ml"))
-    if threads is not None:
-        require_whole("threads", threads, 1, 1024)
-    fitting = {"method": method, "chains": 1, "draws": require_whole("draws", draws, 20)}
+    require_choice("method", options.method, ("bayes", "ml"))
+    if options.threads is not None:
+        require_whole("threads", options.threads, 1, 1024)
+    fitting = {"method": options.method, "chains": 1, "draws": require_whole("draws", draws, 20)}
     jobs = (_Job(number, trial, models, fitting) for number, trial in enumerate(trials, start=1))
-    running = {"executor": executor, "threads": threads, "progress": progress}
+    running = {name: getattr(options, name) for name in ("executor", "threads", "progress")}
     rows = []
     with closing(run_jobs(_work, jobs, total=len(trials), unit="data set", **running)) as ends:
         for done in ends:

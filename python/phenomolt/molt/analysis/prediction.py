@@ -79,7 +79,7 @@ def predict(fit: MoltEstimates, wanted: Request, level: float, *, draws: bool) -
     if new_data is None:
         shown, group_effects = scenarios.typical_scenarios(fit), False
     else:
-        shown = scenarios.read_scenarios(new_data)
+        shown = scenarios.read_scenarios(fit, new_data)
     if not shown.height:
         raise DataError("new_data has no rows.")
     covariates, day = scenarios.covariates_of(fit, shown), None

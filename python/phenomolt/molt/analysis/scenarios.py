@@ -21,9 +21,11 @@ from phenomolt.tables import (
     clean_text,
     collect,
     find_column,
+    holds_dates,
     is_text,
     match_column,
     scan_table,
+    tidy_text,
     to_dates,
     to_numbers,
 )
@@ -32,9 +34,9 @@ _COUNT = " records"
 _MONTH_AND_DAY = r"^\d\d?-\d\d?$"
 
 
-def read_scenarios(new_data: Any) -> pl.DataFrame:
+def read_scenarios(fit: MoltEstimates, new_data: Any) -> pl.DataFrame:
     if not isinstance(new_data, Mapping):
-        return collect(scan_table(new_data))
+        return collect(scan_table(new_data, encoding=fit.reading.encoding))
     columns = [_series(name, values) for name, values in new_data.items()]
     height = max(map(len, columns), default=0)
     if any(len(column) not in (1, height) for column in columns):
@@ -83,7 +85,11 @@ def covariates_of(fit: MoltEstimates, scenarios: pl.DataFrame) -> pl.DataFrame:
         elif not is_absent or name in needed:
             column = scenarios[find_column(scenarios.columns, name)]
             if is_text(column):
-                column = to_numbers(column) if fitted.dtype.is_numeric() else clean_text(column)
+                column = (
+                    to_numbers(column)
+                    if fitted.dtype.is_numeric()
+                    else tidy_text(clean_text(column))
+                )
             columns[name] = column
     return pl.DataFrame(columns or None, height=scenarios.height)
 
@@ -192,9 +198,7 @@ def _is_month_and_day(column: pl.Series) -> bool:
 
 
 def _are_day_numbers(column: pl.Series) -> bool:
-    if column.dtype.is_temporal():
-        return False
-    return bool((to_numbers(column, strict=False).abs() < 10_000).fill_null(False).all())
+    return not _is_month_and_day(column) and not holds_dates(column)
 
 
 def _seasons(fit: MoltEstimates, scenarios: pl.DataFrame) -> pl.Series | None:

@@ -1,13 +1,14 @@
 """Molt records drawn from a known truth."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from phenomolt.arrays import Floats, Integers
+from phenomolt.declarations import takes
 from phenomolt.findings import DataError
 from phenomolt.molt.simulation.population import Animals, Covariate, Population
 
@@ -33,32 +34,15 @@ _BATCH = 1 << 16
 _RAREST_CAPTURE = 1e-4
 
 
-def simulate(
-    captures: int | Sequence[int] = 500,
-    *,
-    start: float = 150.0,
-    duration: float = 65.0,
-    sd: float = 10.0,
-    days: ArrayLike | None = None,
-    population: int | None = None,
-    residual_sd: float = 0.0,
-    capture: Capture = 1.0,
-    misclassification: float = 0.0,
-    lost_scores: float = 0.0,
-    score_sd: float = 0.0,
-    duration_sd: float = 0.0,
-    correlation: float = 0.0,
-    covariates: Mapping[str, Covariate] | None = None,
-    effects: Mapping[str, float] | None = None,
-    group_sd: Mapping[str, float] | None = None,
-    truth: bool = False,
-    seed: int | np.random.Generator | None = None,
-) -> pl.DataFrame:
-    """Simulate molt records, with columns `day`, `score`, `state`, `id` and any covariates.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SimulationOptions:
+    """A population and how it is sampled.
 
     Args:
         captures: The number of records, spread evenly over `days`, or a number for each day.
-        start, duration, sd: The mean start day, the duration and the spread of starts.
+        start: The mean start day.
+        duration: The mean duration, in days.
+        sd: The spread of starts, in days.
         days: The sampling days, such as `range(150, 300, 7)`. By default, every whole day from
             before the first animal starts until after the last has finished.
         population: The number of animals. They are drawn with replacement, within a day too,
@@ -70,7 +54,8 @@ def simulate(
         misclassification: The chance that an old animal is recorded as new, and the reverse.
         lost_scores: The chance that an active record has no score.
         score_sd: The error of an active score, which is reflected to stay between 0 and 1.
-        duration_sd, correlation: The spread of durations, and their correlation with starts.
+        duration_sd: The spread of durations, in days.
+        correlation: That of durations with starts.
         covariates: For each name, the values that animals take with equal chance, or a
             function `(rng, count)` that draws them.
         effects: Coefficients under the names that a fit gives them, such as
@@ -81,30 +66,67 @@ def simulate(
         truth: Add each animal's `true_start` and `true_duration`.
         seed: The same seed gives the same records.
     """
-    _check_between(0, 1, misclassification=misclassification, lost_scores=lost_scores)
-    _check_between(0, np.inf, residual_sd=residual_sd, score_sd=score_sd)
-    rng = np.random.default_rng(seed)
+
+    captures: int | Sequence[int] = field(default=500, kw_only=False)
+    start: float = 150.0
+    duration: float = 65.0
+    sd: float = 10.0
+    days: ArrayLike | None = None
+    population: int | None = None
+    residual_sd: float = 0.0
+    capture: Capture = 1.0
+    misclassification: float = 0.0
+    lost_scores: float = 0.0
+    score_sd: float = 0.0
+    duration_sd: float = 0.0
+    correlation: float = 0.0
+    covariates: Mapping[str, Covariate] | None = None
+    effects: Mapping[str, float] | None = None
+    group_sd: Mapping[str, float] | None = None
+    truth: bool = False
+    seed: int | np.random.Generator | None = None
+
+    def __post_init__(self) -> None:
+        _check_between(0, 1, misclassification=self.misclassification, lost_scores=self.lost_scores)
+        _check_between(0, np.inf, residual_sd=self.residual_sd, score_sd=self.score_sd)
+
+    def sampling_days(self) -> ArrayLike:
+        if self.days is not None:
+            return self.days
+        margin = 3 * np.hypot(self.sd, self.duration_sd) + self.duration / 4
+        return np.arange(int(self.start - margin), int(self.start + self.duration + margin) + 1)
+
+
+@takes(SimulationOptions)
+def simulate(options: SimulationOptions) -> pl.DataFrame:
+    """Simulate molt records, with columns `day`, `score`, `state`, `id` and any covariates."""
+    rng = np.random.default_rng(options.seed)
     species = Population(
-        start, duration, sd, duration_sd, correlation, covariates, effects, group_sd, rng
+        options.start,
+        options.duration,
+        options.sd,
+        options.duration_sd,
+        options.correlation,
+        options.covariates,
+        options.effects,
+        options.group_sd,
+        rng,
     )
-    if days is None:
-        margin = 3 * np.hypot(sd, duration_sd) + duration / 4
-        days = np.arange(int(start - margin), int(start + duration + margin) + 1)
-    sampling_days, occasion = _schedule(captures, days, rng)
-    site = _Site(species, _closed_population(species, population), residual_sd, rng)
-    ids, animals, progress = site.catch(sampling_days, occasion, _Weights.of(capture))
+    sampling_days, occasion = _schedule(options.captures, options.sampling_days(), rng)
+    site = _Site(species, _closed_population(species, options.population), options.residual_sd, rng)
+    ids, animals, progress = site.catch(sampling_days, occasion, _Weights.of(options.capture))
 
     score = np.clip(progress, 0, 1)
     state = (score > 0).astype(np.uint8) + (score == 1)
     active = state == 1
-    if misclassification:
-        wrong = ~active & (rng.random(score.size) < misclassification)
+    if options.misclassification:
+        wrong = ~active & (rng.random(score.size) < options.misclassification)
         score[wrong], state[wrong] = 1 - score[wrong], 2 - state[wrong]
-    if score_sd:
-        noisy = rng.normal(score[active], score_sd)
+    if options.score_sd:
+        noisy = rng.normal(score[active], options.score_sd)
         score[active] = 1 - np.abs(noisy % 2 - 1)
-    if lost_scores:
-        score[active & (rng.random(score.size) < lost_scores)] = np.nan
+    if options.lost_scores:
+        score[active & (rng.random(score.size) < options.lost_scores)] = np.nan
     columns = {
         "day": pl.Series(sampling_days[occasion]),
         "score": pl.Series(score, nan_to_null=True),
@@ -112,7 +134,7 @@ def simulate(
         "id": pl.Series(ids + 1),
         **species.covariate_columns(animals),
     }
-    if truth:
+    if options.truth:
         columns["true_start"] = pl.Series(animals["true_start"])
         columns["true_duration"] = pl.Series(animals["true_duration"])
     return pl.DataFrame(columns)
