@@ -165,9 +165,11 @@ def test_numeric_codes_point_to_a_factor():
     assert "Sex" in str(fitted).split("parameter")[0]
 
 
-def test_an_animal_must_keep_its_covariates():
+def test_an_animal_keeps_its_first_covariates():
     table = pl.DataFrame(
         {"day": [1, 9, 5], "score": 0.5, "ring": ["A1", "A1", "B"], "sex": list("FMF")}
     )
-    with pytest.raises(ph.DataError, match="'A1' has sex 'F' in row 1 but 'M' in row 2"):
-        fit(table, id="ring", start="sex")
+    table = pl.concat([table, table[2].with_columns(ring=pl.lit("C"), sex=pl.lit("M"))])
+    records = ph.MoltModel(table, date="day", score="score", id="ring", start="sex").records
+    assert records.covariates["sex"].to_list() == list("FFFM")
+    assert [f.rows for f in records.findings if f.code == "changing_covariate"] == [(2,)]

@@ -2,6 +2,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from phenomolt import DataError
 from phenomolt.tables import Table, filter_mask
 
 COLUMNS = {
@@ -58,3 +59,8 @@ def test_text_is_typed_by_what_the_filter_does_with_it(where, rows):
 def test_categories_that_look_like_numbers(where):
     frame, _ = Table.open(pd.DataFrame({"site": pd.Categorical([101, 205])})).read(["site"])
     assert filter_mask(where, frame.to_dict()).to_list() == [False, True]
+
+
+def test_dates_are_never_ordered_as_text():
+    with pytest.raises(DataError, match="dates are like"):
+        filter_mask("ringed > '20/01/2020'", {"ringed": pl.Series(COLUMNS["ringed"])})

@@ -8,8 +8,16 @@ import polars as pl
 
 from phenomolt.findings import DataError
 from phenomolt.tables.dates import to_dates
-from phenomolt.tables.values import factorize, is_text, tidy_text, to_numbers, whole_if_possible
+from phenomolt.tables.values import (
+    factorize,
+    is_text,
+    tidy_text,
+    to_labels,
+    to_numbers,
+    whole_if_possible,
+)
 
+_ISO_DATE = r"^\d{4}-\d\d-\d\d"
 _DATE = r"^\d+[-/. ]\w+[-/. ]\d\d"
 # Stands in for text such as "3J", which equals no number but is not blank.
 _NO_NUMBER = -(2**62)
@@ -66,7 +74,9 @@ def _uses(expression: pl.Expr) -> defaultdict[str, set[str]]:
                 values = pl.select(constant).to_series()
                 values = values.explode() if values.dtype == pl.List else values
                 if values.dtype == pl.String:
-                    kinds.add("date" if values.str.contains(r"^\d{4}-\d\d-\d\d").all() else "text")
+                    # Dates other than ISO ones can be matched as text, but do not sort as text.
+                    is_date = values.str.contains(_ISO_DATE if is_equality else _DATE).all()
+                    kinds.add("date" if is_date else "text")
                     kinds |= set() if tidy_text(values).equals(values) else {"untidy"}
                 elif values.dtype.is_numeric():
                     kinds.add("code" if is_equality else "number")
@@ -83,7 +93,7 @@ def _typed(column: pl.Series, uses: set[str], date_format: str | None) -> pl.Ser
     # A few words among numbers do not stop a calculation.
     needed = values.count() / 2 if uses else values.count() - 1
     if numbers is None:
-        typed = tidy_text(values)
+        typed = to_labels(values) if "number" in uses else tidy_text(values)
     elif uses == {"code"}:
         typed = _codes(values, whole_if_possible(numbers))
     elif "number" in uses or numbers.count() > needed:
@@ -108,5 +118,5 @@ def _codes(values: pl.Series, numbers: pl.Series) -> pl.Series:
 def _unusable(where: pl.Expr | str, error: Exception) -> DataError:
     return DataError(
         f"`where` cannot be applied: {str(error).splitlines()[0]}. It is {where}. In SQL, text "
-        "takes single quotes and column names take double quotes."
+        "takes single quotes, column names take double quotes, and dates are like '2020-01-14'."
     )
