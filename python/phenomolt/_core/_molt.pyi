@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from phenomolt.arrays import Floats, Numbers
 from phenomolt.molt.density import native
@@ -13,6 +14,53 @@ class MoltLikelihood:
     def pointwise(self, parameters: Floats) -> Floats: ...
     def animal_starts(self, parameters: Floats) -> Floats: ...
     def log_capture_rate(self, parameters: Sequence[float], spread: list[Floats]) -> Floats: ...
+
+class MoltTiming:
+    """When animals molt. `values` is (draws, parameters), and results are (draws, patterns)."""
+
+    def __new__(cls, model: native.Model, values: Floats) -> MoltTiming: ...
+    @property
+    def start(self) -> Floats: ...
+    @property
+    def duration(self) -> Floats: ...
+    @property
+    def sd(self) -> Floats: ...
+    def day_at(self, progress: float) -> Floats:
+        """The mean day on which animals reach this progress."""
+    def sd_at(self, progress: float) -> Floats:
+        """The SD of the days on which records show this progress. At 0 it is `total_sd`."""
+    def deviate(self, pattern: Numbers, day: Floats, progress: ArrayLike) -> Floats:
+        """For one draw: by how many SDs each record is later than its pattern's mean."""
+    def distribution(self, day: Floats, *, caught: bool) -> MoltDistribution:
+        """Of progress on each pattern's day, among the animals `caught` or else among all."""
+
+class MoltDistribution:
+    """Probabilities and means of progress. Arrays are (draws, patterns)."""
+
+    @property
+    def old(self) -> Floats: ...
+    @property
+    def active(self) -> Floats: ...
+    @property
+    def new(self) -> Floats: ...
+    def mean_score(self) -> Floats:
+        """The mean of progress clipped to 0–1."""
+    def up_to(self, progress: ArrayLike) -> Floats:
+        """Pr(x ≤ progress), for progress from 0 to 1 that may differ by draw or pattern."""
+
+def molt_effort(
+    model: native.Model,
+    records: native.Observations,
+    season: Numbers,
+    parameters: Floats,
+) -> tuple[Floats, dict[int, Floats]]:
+    """By pattern: the offsets of start, duration and log sd, and the start's slopes by parameter.
+
+    A start gains its offset plus each slope times its parameter.
+    """
+
+def molt_capture_bands(animal: Numbers) -> NDArray[np.uint8]:
+    """For each record, a number shared by the animals that were caught about equally often."""
 
 def molt_log_progress_between(lower: float, upper: float, spread: list[Floats]) -> Floats: ...
 def molt_distinct_units(records: native.Observations) -> Numbers: ...

@@ -1,18 +1,20 @@
 //! Python's view of the molt likelihood.
 
 mod arguments;
+mod prediction;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray2};
 use phenomolt_model::ModelError;
-use phenomolt_molt::{Likelihood, log_progress_between};
+use phenomolt_molt::{Captures, Effort, Likelihood, capture_bands, log_progress_between};
 use pyo3::prelude::*;
 
-use crate::arrays::{Array, Vector, map_rows};
+use crate::arrays::{Array, Column, Vector, map_rows};
 use crate::density::PyDensity;
 use crate::model::{PyLayout, refuse};
-use arguments::{ModelArgument, RecordsArgument, SpreadArgument};
+use arguments::{ModelArgument, MomentsArgument, RecordsArgument};
 
 #[pyclass(module = "phenomolt._core", frozen)]
 struct MoltLikelihood(Arc<Likelihood>);
@@ -61,7 +63,7 @@ impl MoltLikelihood {
         &self,
         py: Python<'py>,
         parameters: Vec<f64>,
-        spread: SpreadArgument<'py>,
+        spread: MomentsArgument<'py>,
     ) -> PyResult<Vector<'py>> {
         if parameters.len() != self.0.parameter_count() {
             return Err(refuse(ModelError("parameter counts")));
@@ -77,7 +79,7 @@ fn molt_log_progress_between<'py>(
     py: Python<'py>,
     lower: f64,
     upper: f64,
-    spread: SpreadArgument<'py>,
+    spread: MomentsArgument<'py>,
 ) -> PyResult<Vector<'py>> {
     let spread = spread.borrow()?;
     let values = py.detach(|| log_progress_between(lower, upper, spread));
@@ -94,8 +96,44 @@ fn molt_distinct_units<'py>(
     Ok(units.map_err(refuse)?.into_pyarray(py))
 }
 
+/// `Effort`'s offsets of start, duration and log sd as a matrix, and its slopes by parameter.
+#[pyfunction]
+fn molt_effort<'py>(
+    py: Python<'py>,
+    model: ModelArgument,
+    records: RecordsArgument,
+    season: Column<u32>,
+    parameters: Vec<f64>,
+) -> PyResult<(Array<'py>, BTreeMap<usize, Vector<'py>>)> {
+    let (model, records) = (model.into(), records.borrow()?);
+    let captures = Captures {
+        day: records.day,
+        pattern: records.pattern,
+        animal: records.animal.unwrap_or_default(),
+        season: season.as_slice()?,
+    };
+    let effort = py.detach(|| Effort::new(&model, &captures, &parameters));
+    let effort = effort.map_err(refuse)?;
+    let offsets = [effort.start, effort.duration, effort.log_sd].concat();
+    let slopes = (effort.start_slopes.into_iter()).map(|(index, x)| (index, x.into_pyarray(py)));
+    let offsets = offsets
+        .into_pyarray(py)
+        .reshape(vec![3, model.pattern_count])?;
+    Ok((offsets, slopes.collect()))
+}
+
+#[pyfunction]
+fn molt_capture_bands<'py>(animal: Column<'py, u32>) -> PyResult<Bound<'py, PyArray1<u8>>> {
+    let bands = capture_bands(animal.as_slice()?).map_err(refuse)?;
+    Ok(bands.into_pyarray(animal.py()))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<MoltLikelihood>()?;
+    module.add_class::<prediction::MoltTiming>()?;
+    module.add_class::<prediction::MoltDistribution>()?;
+    module.add_function(wrap_pyfunction!(molt_effort, module)?)?;
+    module.add_function(wrap_pyfunction!(molt_capture_bands, module)?)?;
     module.add_function(wrap_pyfunction!(molt_log_progress_between, module)?)?;
     module.add_function(wrap_pyfunction!(molt_distinct_units, module)?)
 }

@@ -13,7 +13,7 @@ use crate::model::Weight;
 
 /// The terms of Pr(x > a), or derivatives with respect to them.
 #[derive(Clone, Copy)]
-pub struct Spread<T> {
+pub struct Moments<T> {
     pub elapsed: T,
     pub duration: T,
     pub variance: T,
@@ -21,7 +21,19 @@ pub struct Spread<T> {
     pub duration_variance: T,
 }
 
-impl Spread<Block> {
+impl Moments<f64> {
+    #[inline(always)]
+    pub(crate) fn variance_at(&self, progress: f64) -> f64 {
+        self.variance + progress * (2.0 * self.covariance + progress * self.duration_variance)
+    }
+
+    #[inline(always)]
+    pub(crate) fn deviate(&self, progress: f64) -> f64 {
+        (self.elapsed - progress * self.duration) / self.variance_at(progress).sqrt()
+    }
+}
+
+impl Moments<Block> {
     const ZEROS: Self = Self {
         elapsed: [0.0; BLOCK],
         duration: [0.0; BLOCK],
@@ -31,20 +43,34 @@ impl Spread<Block> {
     };
 
     #[inline(always)]
-    pub(crate) fn variance_at(&self, i: usize, progress: f64) -> f64 {
-        let rise = 2.0 * self.covariance[i] + progress * self.duration_variance[i];
-        self.variance[i] + progress * rise
+    pub(crate) fn get(&self, i: usize) -> Moments<f64> {
+        Moments {
+            elapsed: self.elapsed[i],
+            duration: self.duration[i],
+            variance: self.variance[i],
+            covariance: self.covariance[i],
+            duration_variance: self.duration_variance[i],
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&mut self, i: usize, moments: Moments<f64>) {
+        self.elapsed[i] = moments.elapsed;
+        self.duration[i] = moments.duration;
+        self.variance[i] = moments.variance;
+        self.covariance[i] = moments.covariance;
+        self.duration_variance[i] = moments.duration_variance;
     }
 }
 
 pub(crate) struct Batch {
-    pub input: Spread<Block>,
+    pub input: Moments<Block>,
     pub ends: [Block; 2],
     /// Whether durations vary. If not, the covariance and duration variance must be zero.
     pub varies: bool,
     pub values: Block,
     /// The derivatives of the weighted values.
-    pub slopes: Spread<Block>,
+    pub slopes: Moments<Block>,
     heights: Vec<f64>,
     /// The shape's edges that matter to the block.
     in_play: Range<usize>,
@@ -57,11 +83,11 @@ pub(crate) struct Batch {
 impl Batch {
     pub fn new(varies: bool) -> Box<Self> {
         Box::new(Self {
-            input: Spread::ZEROS,
+            input: Moments::ZEROS,
             ends: [[0.0; BLOCK]; 2],
             varies,
             values: [0.0; BLOCK],
-            slopes: Spread::ZEROS,
+            slopes: Moments::ZEROS,
             heights: Vec::new(),
             in_play: 0..0,
             steps: Vec::new(),
@@ -116,7 +142,7 @@ impl Batch {
             if self.varies || k == 0 {
                 let variances = &mut self.inverse_sd[k][..padded];
                 for (i, variance) in variances.iter_mut().enumerate() {
-                    *variance = input.variance_at(i, progress[i]);
+                    *variance = input.get(i).variance_at(progress[i]);
                 }
                 vector::inverse_sqrt(variances);
             }
@@ -132,6 +158,14 @@ impl Batch {
             count,
             &mut self.values,
             &mut self.whole,
+        );
+    }
+
+    /// `evaluate`, for callers that are not themselves compiled for the best instruction set.
+    pub fn evaluate_widest(&mut self, shape: &Shape, parameters: &[f64], count: usize) {
+        vector::widest(
+            #[inline(always)]
+            || self.evaluate(shape, parameters, count),
         );
     }
 
@@ -192,7 +226,7 @@ impl Batch {
 }
 
 /// The log mean of a shape, for columns of equal length.
-pub(crate) fn log_means(shape: &Shape, parameters: &[f64], spread: Spread<&[f64]>) -> Vec<f64> {
+pub(crate) fn log_means(shape: &Shape, parameters: &[f64], spread: Moments<&[f64]>) -> Vec<f64> {
     let length = spread.elapsed.len();
     let varies = spread.duration_variance.iter().any(|&x| x != 0.0);
     let mut batch = Batch::new(varies);
@@ -220,6 +254,6 @@ pub(crate) fn log_means(shape: &Shape, parameters: &[f64], spread: Spread<&[f64]
 }
 
 /// log Pr(lower < x ≤ upper) for columns of equal length. Either end may be infinite.
-pub fn log_progress_between(lower: f64, upper: f64, spread: Spread<&[f64]>) -> Vec<f64> {
+pub fn log_progress_between(lower: f64, upper: f64, spread: Moments<&[f64]>) -> Vec<f64> {
     log_means(&Shape::between(lower, upper), &[], spread)
 }

@@ -114,6 +114,14 @@ impl Shape {
         }
     }
 
+    /// The interval between each record's own ends, with a weight of 1.
+    pub fn between_own_ends() -> Self {
+        Self {
+            edges: vec![Edge::Own(0), Edge::Own(1)],
+            heights: vec![Weight::Zero, Weight::One, Weight::Zero],
+        }
+    }
+
     /// Whether every animal is caught alike, so that a denominator is 1.
     pub fn is_certain(&self) -> bool {
         self.heights == [Weight::One]

@@ -6,6 +6,8 @@
 
 mod animals;
 mod batch;
+mod distribution;
+mod effort;
 mod event;
 mod likelihood;
 mod model;
@@ -14,8 +16,12 @@ mod population;
 mod records;
 mod scores;
 mod singles;
+mod timing;
 
-pub use batch::{Spread, log_progress_between};
+pub use batch::{Moments, log_progress_between};
+pub use distribution::Distribution;
+pub use effort::{Captures, Effort, capture_bands};
 pub use likelihood::{Likelihood, Workspace};
 pub use model::{Capture, Model, Recaptures, Variation, Weight};
 pub use records::{Records, SEEN_ONCE, class};
+pub use timing::{Timing, Timings, Variability};

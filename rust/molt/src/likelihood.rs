@@ -4,7 +4,7 @@ use phenomolt_model::ModelError;
 use phenomolt_numerics::{Density, vector};
 
 use crate::animals::{self, Animals};
-use crate::batch::{Batch, Spread, log_means};
+use crate::batch::{Batch, Moments, log_means};
 use crate::event::{Event, Shape};
 use crate::model::Model;
 use crate::population::Population;
@@ -28,7 +28,7 @@ pub struct Workspace {
 }
 
 /// Where terms add their results. An empty slice stands for a result that is not wanted.
-pub(crate) struct Tally<'a> {
+pub(crate) struct Accumulator<'a> {
     total: f64,
     pointwise: &'a mut [f64],
     /// The mean and variance of the start of each unit's animal.
@@ -37,7 +37,7 @@ pub(crate) struct Tally<'a> {
     pub adjoints: &'a mut Population,
 }
 
-impl Tally<'_> {
+impl Accumulator<'_> {
     #[inline(always)]
     pub fn differentiates(&self) -> bool {
         !self.gradient.is_empty()
@@ -139,7 +139,7 @@ impl Likelihood {
     }
 
     /// The log of the mean capture weight of animals with the given timing.
-    pub fn log_capture_rate(&self, parameters: &[f64], spread: Spread<&[f64]>) -> Vec<f64> {
+    pub fn log_capture_rate(&self, parameters: &[f64], spread: Moments<&[f64]>) -> Vec<f64> {
         log_means(&Shape::of(Event::Caught, &self.model), parameters, spread)
     }
 
@@ -151,7 +151,7 @@ impl Likelihood {
         starts: &mut [[f64; 2]],
         work: &mut Workspace,
     ) -> f64 {
-        let mut tally = Tally {
+        let mut totals = Accumulator {
             total: 0.0,
             pointwise,
             starts,
@@ -165,18 +165,18 @@ impl Likelihood {
                 if !population.update(model, parameters) {
                     return f64::NEG_INFINITY;
                 }
-                (self.singles).add_to(&mut tally, population, parameters, &mut work.batch);
-                (self.animals).add_to(&mut tally, population, parameters, &mut work.animals);
+                (self.singles).add_to(&mut totals, population, parameters, &mut work.batch);
+                (self.animals).add_to(&mut totals, population, parameters, &mut work.animals);
                 for weight in &self.weight_counts {
-                    tally.add(weight.unit, weight.count * parameters[weight.parameter]);
-                    if let Some(slope) = tally.gradient.get_mut(weight.parameter) {
+                    totals.add(weight.unit, weight.count * parameters[weight.parameter]);
+                    if let Some(slope) = totals.gradient.get_mut(weight.parameter) {
                         *slope += weight.count;
                     }
                 }
-                if tally.differentiates() {
-                    population.differentiate(model, parameters, tally.adjoints, tally.gradient);
+                if totals.differentiates() {
+                    population.differentiate(model, parameters, totals.adjoints, totals.gradient);
                 }
-                tally.total
+                totals.total
             },
         )
     }

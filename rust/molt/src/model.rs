@@ -19,6 +19,14 @@ impl Weight {
             Self::Estimated(index) => parameters[index].exp(),
         }
     }
+
+    pub(crate) fn log_value(self, parameters: &[f64]) -> f64 {
+        match self {
+            Self::Zero => f64::NEG_INFINITY,
+            Self::One => 0.0,
+            Self::Estimated(index) => parameters[index],
+        }
+    }
 }
 
 /// Capture weights as a step function of progress.

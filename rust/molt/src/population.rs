@@ -55,10 +55,12 @@ impl Population {
         if model.sd.is_constant() {
             self.sd.fill(sd);
         } else {
-            model.sd.evaluate(sd.ln(), parameters, &mut self.sd);
+            // Finite differences at the boundary step to a negative sd, and must get numbers.
+            model.sd.evaluate(sd.abs().ln(), parameters, &mut self.sd);
             vector::exp(&mut self.sd);
         }
-        let mut possible = all_within(&self.start, -FARTHEST)
+        let mut possible = (sd > 0.0)
+            & all_within(&self.start, -FARTHEST)
             & all_within(&self.duration, SMALLEST)
             & all_within(&self.sd, SMALLEST);
         if let Some(recaptures) = model.recaptures {

@@ -6,7 +6,7 @@ use phenomolt_numerics::vector;
 
 use crate::batch::Batch;
 use crate::event::{Event, Shape, Shapes};
-use crate::likelihood::Tally;
+use crate::likelihood::Accumulator;
 use crate::model::Model;
 use crate::owners::Owners;
 use crate::population::Population;
@@ -128,7 +128,7 @@ impl Singles {
     #[inline(always)]
     pub fn add_to(
         &self,
-        tally: &mut Tally,
+        totals: &mut Accumulator,
         population: &Population,
         parameters: &[f64],
         batch: &mut Batch,
@@ -142,19 +142,19 @@ impl Singles {
                     [batch.ends[0][i], batch.ends[1][i]] = *ends;
                 }
                 batch.evaluate(shape, parameters, cells.owners.len());
-                if tally.differentiates() {
-                    batch.differentiate(shape, &cells.counts, tally.gradient);
+                if totals.differentiates() {
+                    batch.differentiate(shape, &cells.counts, totals.gradient);
                 }
                 for (value, count) in batch.values.iter_mut().zip(&cells.counts) {
                     *value *= count;
                 }
-                self.scatter(batch, &sds, population, &cells.owners, tally);
+                self.scatter(batch, &sds, population, &cells.owners, totals);
             }
         }
         for scores in &self.scores {
             self.gather(batch, &mut sds, population, &scores.owners, &scores.days);
             score_densities(batch, &scores.sums);
-            self.scatter(batch, &sds, population, &scores.owners, tally);
+            self.scatter(batch, &sds, population, &scores.owners, totals);
         }
     }
 
@@ -183,7 +183,7 @@ impl Singles {
         }
     }
 
-    /// Adds a finished block's values and derivatives to the tally.
+    /// Adds a finished block's values and derivatives to the totals.
     #[inline(always)]
     fn scatter(
         &self,
@@ -191,14 +191,14 @@ impl Singles {
         sds: &Block,
         population: &Population,
         owners: &Owners,
-        tally: &mut Tally,
+        totals: &mut Accumulator,
     ) {
         let count = owners.len();
-        tally.add_all(&owners.all, &batch.values[..count]);
-        if !tally.differentiates() {
+        totals.add_all(&owners.all, &batch.values[..count]);
+        if !totals.differentiates() {
             return;
         }
-        let (slopes, adjoints) = (&mut batch.slopes, &mut *tally.adjoints);
+        let (slopes, adjoints) = (&mut batch.slopes, &mut *totals.adjoints);
         owners.scatter(&slopes.elapsed, -1.0, &mut adjoints.start);
         owners.scatter(&slopes.duration, 1.0, &mut adjoints.duration);
         if self.has_residual {
@@ -234,7 +234,7 @@ fn score_densities(batch: &mut Batch, groups: &[ScoreSums]) {
     let mut logs = [0.0; BLOCK];
     for (i, sums) in (0..BLOCK).zip(groups) {
         let (count, score, duration) = (sums.count, sums.score, input.duration[i]);
-        let precision = 1.0 / input.variance_at(i, score);
+        let precision = 1.0 / input.get(i).variance_at(score);
         let early = input.elapsed[i] - score * duration;
         let coupling = input.covariance[i] + score * input.duration_variance[i];
         let stretch = duration + early * coupling * precision;

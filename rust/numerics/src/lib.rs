@@ -3,6 +3,7 @@
 pub mod density;
 pub mod lanes;
 pub mod normal;
+pub mod quadrature;
 pub mod special;
 pub mod tape;
 pub mod vector;

@@ -1,7 +1,7 @@
 //! The Python records in `phenomolt.molt.native`, read field by field.
 
 use phenomolt_model::Predictor;
-use phenomolt_molt::{Capture, Model, Recaptures, Records, Spread, Variation, Weight};
+use phenomolt_molt::{Capture, Model, Moments, Recaptures, Records, Variation, Weight};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -84,16 +84,16 @@ impl RecordsArgument<'_> {
 
 /// Elapsed days, duration, variance, covariance and duration variance.
 #[derive(FromPyObject)]
-pub struct SpreadArgument<'py>([Column<'py>; 5]);
+pub struct MomentsArgument<'py>([Column<'py>; 5]);
 
-impl SpreadArgument<'_> {
-    pub fn borrow(&self) -> PyResult<Spread<&[f64]>> {
+impl MomentsArgument<'_> {
+    pub fn borrow(&self) -> PyResult<Moments<&[f64]>> {
         let [elapsed, duration, variance, covariance, duration_variance] = &self.0;
         let length = elapsed.as_array().len();
         if (self.0.iter()).any(|column| column.as_array().len() != length) {
             return Err(PyValueError::new_err("columns differ in length"));
         }
-        Ok(Spread {
+        Ok(Moments {
             elapsed: elapsed.as_slice()?,
             duration: duration.as_slice()?,
             variance: variance.as_slice()?,

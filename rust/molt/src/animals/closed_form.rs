@@ -9,7 +9,7 @@ use super::history::Term;
 use super::window::Normal;
 use crate::batch::Batch;
 use crate::event::Shape;
-use crate::likelihood::Tally;
+use crate::likelihood::Accumulator;
 use crate::population::Population;
 
 pub(super) struct ClosedForm {
@@ -75,13 +75,13 @@ impl ClosedForms {
         (shape, self.by_shape[shape].len() - 1)
     }
 
-    /// Without a tally, finds each term's log mean and moments. With one, adds the derivatives.
+    /// Without an accumulator, finds each term's log mean and moments. With one, adds the derivatives.
     pub fn sweep(
         &mut self,
         animals: &Animals,
         population: &Population,
         parameters: &[f64],
-        mut tally: Option<&mut Tally>,
+        mut totals: Option<&mut Accumulator>,
     ) {
         let batch = &mut *self.batch;
         self.discarded.resize(parameters.len(), 0.0);
@@ -107,12 +107,12 @@ impl ClosedForms {
                     }
                     input.variance[i] = form.normal.variance + population.residual_sd.powi(2);
                     [batch.ends[0][i], batch.ends[1][i]] = kind.ends;
-                    if tally.is_some() {
+                    if totals.is_some() {
                         weights[i] = form.adjoint;
                     }
                 }
-                let gradient = match &mut tally {
-                    Some(tally) => &mut *tally.gradient,
+                let gradient = match &mut totals {
+                    Some(totals) => &mut *totals.gradient,
                     None => &mut self.discarded,
                 };
                 vector::widest(
@@ -124,14 +124,14 @@ impl ClosedForms {
                 );
                 let slopes = &batch.slopes;
                 for (i, form) in block.iter_mut().enumerate() {
-                    if let Some(tally) = &mut tally {
+                    if let Some(totals) = &mut totals {
                         let pattern = animals.kinds[form.term.kind].pattern;
                         let by_duration = match form.new_day {
                             Some(_) => -slopes.elapsed[i] - slopes.duration[i],
                             None => slopes.duration[i],
                         };
                         let slopes = [by_duration, slopes.variance[i]];
-                        tally.add_term_slopes(population, pattern, form.deviate, slopes);
+                        totals.add_term_slopes(population, pattern, form.deviate, slopes);
                         continue;
                     }
                     // Tweedie's formulas, with the heat equation for the second derivative.

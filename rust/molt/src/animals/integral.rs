@@ -12,7 +12,7 @@ use super::plan::Plan;
 use super::start_integral::{Method, StartIntegral};
 use super::tables::{LANES, Lattice, Tables};
 use super::window::Normal;
-use crate::likelihood::Tally;
+use crate::likelihood::Accumulator;
 use crate::population::Population;
 
 struct IntegralValue {
@@ -35,7 +35,7 @@ impl Integrals {
     #[inline(always)]
     pub fn add_to(
         &mut self,
-        tally: &mut Tally,
+        totals: &mut Accumulator,
         animals: &Animals,
         population: &Population,
         plan: &mut Plan,
@@ -68,23 +68,23 @@ impl Integrals {
                 1 => 1.0,
                 _ => (integral.log_value - total).exp(),
             };
-            tally.add(history.owner.unit, history.count * total);
+            totals.add(history.owner.unit, history.count * total);
             if !history.is_denominator()
-                && let Some(start) = tally.starts.get_mut(history.owner.unit as usize)
+                && let Some(start) = totals.starts.get_mut(history.owner.unit as usize)
             {
                 let mean: f64 = self.all.iter().map(|i| share(i) * i.start.mean).sum();
                 let spread = |start: Normal| start.variance + (start.mean - mean).powi(2);
                 let variance = self.all.iter().map(|i| share(i) * spread(i.start)).sum();
                 *start = [mean, variance];
             }
-            if !tally.differentiates() {
+            if !totals.differentiates() {
                 continue;
             }
             for (planned, integral) in of_history.iter().zip(&self.all) {
                 let weight = history.count * share(integral);
-                differentiate(planned, integral.start, weight, animals, population, tally);
+                differentiate(planned, integral.start, weight, animals, population, totals);
                 for &index in &plan.constant[planned.constant.clone()] {
-                    tally.gradient[index] += weight;
+                    totals.gradient[index] += weight;
                 }
                 if let Method::ClosedForm((shape, index)) = planned.method {
                     plan.closed_forms.by_shape[shape][index].adjoint = weight;
@@ -177,10 +177,10 @@ fn differentiate(
     weight: f64,
     animals: &Animals,
     population: &Population,
-    tally: &mut Tally,
+    totals: &mut Accumulator,
 ) {
     let history = &animals.histories[planned.history];
-    let (pattern, adjoints) = (history.owner.pattern as usize, &mut *tally.adjoints);
+    let (pattern, adjoints) = (history.owner.pattern as usize, &mut *totals.adjoints);
     let (sd, correlation) = (population.sd[pattern], population.correlation);
 
     let (offset, precision) = (

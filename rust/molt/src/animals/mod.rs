@@ -17,7 +17,7 @@ mod window;
 use phenomolt_numerics::vector;
 
 use crate::event::Shape;
-use crate::likelihood::Tally;
+use crate::likelihood::Accumulator;
 use crate::population::Population;
 use history::{History, Term, TermKind};
 
@@ -41,7 +41,7 @@ pub(crate) struct Workspace {
 /// Histories are integrated this many lattice points at a time, which bounds the memory.
 const POINTS_PER_ROUND: usize = 1 << 21;
 
-impl Tally<'_> {
+impl Accumulator<'_> {
     /// Adds derivatives with respect to an animal's own duration and to the residual variance.
     #[inline(always)]
     fn add_term_slopes(
@@ -60,7 +60,7 @@ impl Tally<'_> {
 impl Animals {
     pub fn add_to(
         &self,
-        tally: &mut Tally,
+        totals: &mut Accumulator,
         population: &Population,
         parameters: &[f64],
         work: &mut Workspace,
@@ -82,12 +82,12 @@ impl Animals {
                 plan.closed_forms.sweep(self, population, parameters, None);
                 vector::widest(
                     #[inline(always)]
-                    || integrals.add_to(tally, self, population, plan, tables),
+                    || integrals.add_to(totals, self, population, plan, tables),
                 );
-                if tally.differentiates() {
-                    tables.sweep(self, population, parameters, Some(tally));
+                if totals.differentiates() {
+                    tables.sweep(self, population, parameters, Some(totals));
                     plan.closed_forms
-                        .sweep(self, population, parameters, Some(tally));
+                        .sweep(self, population, parameters, Some(totals));
                 }
                 plan.clear();
                 tables.clear();

@@ -6,7 +6,7 @@ use phenomolt_numerics::vector;
 use super::Animals;
 use super::history::Term;
 use crate::batch::Batch;
-use crate::likelihood::Tally;
+use crate::likelihood::Accumulator;
 use crate::population::Population;
 use crate::records::{Numbering, key};
 
@@ -180,14 +180,14 @@ impl Tables {
         self.adjoints.resize(size, 0.0);
     }
 
-    /// Without a tally, fills `values`. With one, carries `adjoints` back to the parameters:
+    /// Without an accumulator, fills `values`. With one, carries `adjoints` back to the parameters:
     /// evaluating again is cheaper than storing every derivative.
     pub fn sweep(
         &mut self,
         animals: &Animals,
         population: &Population,
         parameters: &[f64],
-        mut tally: Option<&mut Tally>,
+        mut totals: Option<&mut Accumulator>,
     ) {
         let batch = &mut *self.batch;
         batch.input.variance.fill(population.residual_sd.powi(2));
@@ -221,13 +221,13 @@ impl Tables {
                         }
                         batch.narrow(shape, count);
                         batch.evaluate(shape, parameters, count);
-                        let Some(tally) = &mut tally else {
+                        let Some(totals) = &mut totals else {
                             return self.values[span].copy_from_slice(&batch.values[..count]);
                         };
-                        batch.differentiate(shape, &self.adjoints[span], tally.gradient);
+                        batch.differentiate(shape, &self.adjoints[span], totals.gradient);
                         let by_duration = vector::sum(&batch.slopes.duration[..count]);
                         let slopes = [by_duration, vector::sum(&batch.slopes.variance[..count])];
-                        tally.add_term_slopes(population, kind.pattern, segment.deviate, slopes);
+                        totals.add_term_slopes(population, kind.pattern, segment.deviate, slopes);
                     },
                 );
             }

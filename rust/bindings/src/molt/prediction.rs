@@ -1,0 +1,157 @@
+//! Python's view of the timing of molt and the distribution of progress, by (draw, pattern).
+
+use std::sync::Arc;
+
+use numpy::ndarray::{Dimension, IntoDimension};
+use numpy::{AllowTypeChange, IntoPyArray, PyArrayLikeDyn, PyArrayMethods, PyReadonlyArray2};
+use phenomolt_model::{ModelError, require};
+use phenomolt_molt::{Distribution, Model, Timing, Timings};
+use pyo3::prelude::*;
+
+use super::arguments::ModelArgument;
+use crate::arrays::{Array, Column, Vector, owned};
+use crate::model::refuse;
+
+type ArrayLike<'py> = PyArrayLikeDyn<'py, f64, AllowTypeChange>;
+
+/// The entries of an array that has been broadcast to `shape`, in C order.
+fn broadcast<D: Dimension>(
+    array: &ArrayLike,
+    shape: impl IntoDimension<Dim = D>,
+) -> PyResult<Vec<f64>> {
+    let array = array.as_array();
+    let full = array.broadcast(shape).ok_or(ModelError("shapes"));
+    let full = full.map_err(refuse)?;
+    let mut entries = Vec::with_capacity(full.len());
+    full.iter().for_each(|&entry| entries.push(entry));
+    Ok(entries)
+}
+
+/// Runs `work` without the interpreter, and gives its results the shape (draws, patterns).
+fn matrix(
+    py: Python<'_>,
+    shape: [usize; 2],
+    work: impl FnOnce() -> Vec<f64> + Send,
+) -> PyResult<Array<'_>> {
+    py.detach(work).into_pyarray(py).reshape(shape.to_vec())
+}
+
+#[pyclass(module = "phenomolt._core", frozen)]
+pub struct MoltTiming(Arc<Timings>);
+
+impl MoltTiming {
+    fn of_each<'py>(
+        &self,
+        py: Python<'py>,
+        quantity: impl Fn(Timing) -> f64 + Send,
+    ) -> PyResult<Array<'py>> {
+        let shape = [self.0.draw_count(), self.0.pattern_count];
+        matrix(py, shape, || self.0.column(quantity))
+    }
+}
+
+#[pymethods]
+impl MoltTiming {
+    #[new]
+    fn new(py: Python<'_>, model: ModelArgument, values: PyReadonlyArray2<f64>) -> PyResult<Self> {
+        let values = values.as_array();
+        // Predictions append the effects of unseen levels to the model's own parameters.
+        let model = Model {
+            parameter_count: values.ncols(),
+            ..model.into()
+        };
+        let timings = py.detach(|| {
+            let values = values.as_standard_layout();
+            Timings::new(&model, values.as_slice().unwrap_or_default())
+        });
+        Ok(Self(Arc::new(timings.map_err(refuse)?)))
+    }
+
+    #[getter]
+    fn start<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.of_each(py, |timing| timing.start)
+    }
+
+    #[getter]
+    fn duration<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.of_each(py, |timing| timing.duration)
+    }
+
+    #[getter]
+    fn sd<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.of_each(py, |timing| timing.sd)
+    }
+
+    fn day_at<'py>(&self, py: Python<'py>, progress: f64) -> PyResult<Array<'py>> {
+        self.of_each(py, |timing| timing.day_at(progress))
+    }
+
+    fn sd_at<'py>(&self, py: Python<'py>, progress: f64) -> PyResult<Array<'py>> {
+        self.of_each(py, |timing| timing.sd_at(progress))
+    }
+
+    fn deviate<'py>(
+        &self,
+        py: Python<'py>,
+        pattern: Column<'py, u32>,
+        day: Column<'py>,
+        progress: ArrayLike<'py>,
+    ) -> PyResult<Vector<'py>> {
+        let (timings, patterns, days) = (&self.0, pattern.as_slice()?, day.as_slice()?);
+        let is_known = |&pattern: &u32| (pattern as usize) < timings.pattern_count;
+        require(timings.draw_count() == 1, "draws")
+            .and(require(patterns.len() == days.len(), "lengths"))
+            .and(require(patterns.iter().all(is_known), "patterns"))
+            .map_err(refuse)?;
+        let mut values = broadcast(&progress, days.len())?;
+        py.detach(|| {
+            for ((value, &pattern), &day) in values.iter_mut().zip(patterns).zip(days) {
+                *value = timings.get(0, pattern as usize).deviate(day, *value);
+            }
+        });
+        Ok(values.into_pyarray(py))
+    }
+
+    #[pyo3(signature = (day, *, caught))]
+    fn distribution(
+        &self,
+        py: Python<'_>,
+        day: Column,
+        caught: bool,
+    ) -> PyResult<MoltDistribution> {
+        let days = owned(day);
+        let distribution = py.detach(|| Distribution::new(self.0.clone(), days, caught));
+        Ok(MoltDistribution(distribution.map_err(refuse)?))
+    }
+}
+
+#[pyclass(module = "phenomolt._core", frozen)]
+pub struct MoltDistribution(Distribution);
+
+#[pymethods]
+impl MoltDistribution {
+    #[getter]
+    fn old<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        matrix(py, self.0.shape(), || self.0.old_share())
+    }
+
+    #[getter]
+    fn active<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        matrix(py, self.0.shape(), || self.0.active_share())
+    }
+
+    #[getter(new)]
+    fn new_share<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        matrix(py, self.0.shape(), || self.0.new_share())
+    }
+
+    fn mean_score<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        matrix(py, self.0.shape(), || self.0.mean_score())
+    }
+
+    fn up_to<'py>(&self, py: Python<'py>, progress: ArrayLike<'py>) -> PyResult<Array<'py>> {
+        let progress = broadcast(&progress, self.0.shape())?;
+        let chances = py.detach(|| self.0.up_to(&progress)).map_err(refuse)?;
+        chances.into_pyarray(py).reshape(self.0.shape().to_vec())
+    }
+}

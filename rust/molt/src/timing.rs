@@ -1,0 +1,151 @@
+//! When animals molt, for any draws of the parameters and any patterns of covariates.
+
+use phenomolt_model::{ModelError, require};
+use phenomolt_numerics::vector;
+
+use crate::batch::Moments;
+use crate::model::{Capture, Model};
+use crate::population::Population;
+
+/// The timing of one population, in days.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub start: f64,
+    pub duration: f64,
+    pub sd: f64,
+    pub variability: Variability,
+}
+
+/// The variation among animals and records that no covariate changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Variability {
+    pub residual_sd: f64,
+    pub duration_sd: f64,
+    /// Of an animal's start and its duration.
+    pub correlation: f64,
+}
+
+impl Variability {
+    /// By how many days an animal's duration exceeds the mean, if its start is `later` SDs late and
+    /// the independent part of its duration is `longer` SDs long.
+    pub(crate) fn extra_duration(&self, later: f64, longer: f64) -> f64 {
+        let independent = (1.0 - self.correlation.powi(2)).sqrt();
+        self.duration_sd * (self.correlation * later + independent * longer)
+    }
+}
+
+impl Timing {
+    #[inline(always)]
+    pub(crate) fn moments(&self, day: f64) -> Moments<f64> {
+        let Variability {
+            residual_sd,
+            duration_sd,
+            correlation,
+        } = self.variability;
+        Moments {
+            elapsed: day - self.start,
+            duration: self.duration,
+            variance: self.sd * self.sd + residual_sd * residual_sd,
+            covariance: correlation * duration_sd * self.sd,
+            duration_variance: duration_sd * duration_sd,
+        }
+    }
+
+    /// The mean day on which animals reach this progress.
+    #[inline]
+    pub fn day_at(&self, progress: f64) -> f64 {
+        self.start + progress * self.duration
+    }
+
+    /// The SD of the days on which records show this progress.
+    #[inline]
+    pub fn sd_at(&self, progress: f64) -> f64 {
+        self.moments(self.start).variance_at(progress).sqrt()
+    }
+
+    /// By how many SDs an animal with this progress on this day is later than the mean.
+    #[inline]
+    pub fn deviate(&self, day: f64, progress: f64) -> f64 {
+        self.moments(day).deviate(progress)
+    }
+}
+
+/// A timing for each draw and pattern. Columns run through the patterns of each draw in turn.
+pub struct Timings {
+    pub pattern_count: usize,
+    start: Vec<f64>,
+    duration: Vec<f64>,
+    sd: Vec<f64>,
+    variability: Vec<Variability>,
+    pub(crate) capture: Capture,
+    /// By draw and entry of `capture.weights`.
+    pub(crate) log_weights: Vec<f64>,
+}
+
+impl Timings {
+    /// `draws` holds one vector of parameters after another.
+    pub fn new(model: &Model, draws: &[f64]) -> Result<Self, ModelError> {
+        model.validate()?;
+        let width = model.parameter_count;
+        require(draws.len().is_multiple_of(width), "parameter counts")?;
+        let column = || Vec::with_capacity(draws.len() / width * model.pattern_count);
+        let mut timings = Self {
+            pattern_count: model.pattern_count,
+            start: column(),
+            duration: column(),
+            sd: column(),
+            variability: Vec::new(),
+            capture: model.capture.clone(),
+            log_weights: Vec::new(),
+        };
+        // The published form has no residual in records that stand alone.
+        let has_residual = model.recaptures.is_some_and(|form| !form.published);
+        let mut population = Population::zeros(model.pattern_count);
+        for parameters in draws.chunks_exact(width) {
+            // A prediction far from the records may be impossible, and is reported as it is.
+            vector::widest(
+                #[inline(always)]
+                || population.update(model, parameters),
+            );
+            timings.start.extend(&population.start);
+            timings.duration.extend(&population.duration);
+            timings.sd.extend(&population.sd);
+            timings.variability.push(Variability {
+                residual_sd: f64::from(has_residual) * population.residual_sd,
+                duration_sd: population.duration_sd,
+                correlation: population.correlation,
+            });
+            let weights = model.capture.weights.iter();
+            (timings.log_weights).extend(weights.map(|weight| weight.log_value(parameters)));
+        }
+        Ok(timings)
+    }
+
+    pub fn draw_count(&self) -> usize {
+        self.variability.len()
+    }
+
+    #[inline(always)]
+    pub fn get(&self, draw: usize, pattern: usize) -> Timing {
+        let cell = draw * self.pattern_count + pattern;
+        Timing {
+            start: self.start[cell],
+            duration: self.duration[cell],
+            sd: self.sd[cell],
+            variability: self.variability[draw],
+        }
+    }
+
+    /// A quantity of each draw and pattern.
+    pub fn column(&self, quantity: impl Fn(Timing) -> f64) -> Vec<f64> {
+        let mut column = Vec::with_capacity(self.start.len());
+        for draw in 0..self.draw_count() {
+            column.extend((0..self.pattern_count).map(|pattern| quantity(self.get(draw, pattern))));
+        }
+        column
+    }
+
+    pub(crate) fn durations_vary(&self) -> bool {
+        self.variability.iter().any(|draw| draw.duration_sd != 0.0)
+    }
+}
