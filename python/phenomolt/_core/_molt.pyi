@@ -13,7 +13,6 @@ class MoltLikelihood:
     def evaluate(self, parameters: Floats) -> Floats: ...
     def pointwise(self, parameters: Floats) -> Floats: ...
     def animal_starts(self, parameters: Floats) -> Floats: ...
-    def log_capture_rate(self, parameters: Sequence[float], spread: list[Floats]) -> Floats: ...
 
 class MoltTiming:
     """When animals molt. `values` is (draws, parameters), and results are (draws, patterns)."""
@@ -53,14 +52,10 @@ def molt_effort(
     records: native.Observations,
     season: Numbers,
     parameters: Floats,
-) -> tuple[Floats, dict[int, Floats]]:
-    """By pattern: the offsets of start, duration and log sd, and the start's slopes by parameter.
-
-    A start gains its offset plus each slope times its parameter.
-    """
+) -> tuple[Floats, list[int], Floats]:
+    """The fields of `molt.density.effort.Effort`."""
 
 def molt_capture_bands(animal: Numbers) -> NDArray[np.uint8]:
     """For each record, a number shared by the animals that were caught about equally often."""
 
-def molt_log_progress_between(lower: float, upper: float, spread: list[Floats]) -> Floats: ...
 def molt_distinct_units(records: native.Observations) -> Numbers: ...

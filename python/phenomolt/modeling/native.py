@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from phenomolt.arrays import Floats, Numbers
 
 
@@ -84,15 +82,3 @@ class Predictor:
             [(position, column[patterns]) for position, column in self.columns],
             [(own[patterns], column[patterns]) for own, column in self.lookups],
         )
-
-    def effects(self, values: Floats, rows: int) -> Floats:
-        """All but the intercept, as (draws, rows), for parameters of shape (draws, parameters)."""
-        total = np.zeros((len(values), rows))
-        if self.offset is not None:
-            total += self.offset
-        if self.columns:
-            indices, columns = zip(*self.columns, strict=True)
-            total += values[:, indices] @ np.array(columns)
-        for own, column in self.lookups:
-            total += values[:, own] * column
-        return total

@@ -3,18 +3,16 @@
 mod arguments;
 mod prediction;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray2};
-use phenomolt_model::ModelError;
-use phenomolt_molt::{Captures, Effort, Likelihood, capture_bands, log_progress_between};
+use phenomolt_molt::{Captures, Effort, Likelihood, capture_bands};
 use pyo3::prelude::*;
 
-use crate::arrays::{Array, Column, Vector, map_rows};
+use crate::arrays::{Array, Column, map_rows};
 use crate::density::PyDensity;
 use crate::model::{PyLayout, refuse};
-use arguments::{ModelArgument, MomentsArgument, RecordsArgument};
+use arguments::{ModelArgument, RecordsArgument};
 
 #[pyclass(module = "phenomolt._core", frozen)]
 struct MoltLikelihood(Arc<Likelihood>);
@@ -58,32 +56,6 @@ impl MoltLikelihood {
             },
         )
     }
-
-    fn log_capture_rate<'py>(
-        &self,
-        py: Python<'py>,
-        parameters: Vec<f64>,
-        spread: MomentsArgument<'py>,
-    ) -> PyResult<Vector<'py>> {
-        if parameters.len() != self.0.parameter_count() {
-            return Err(refuse(ModelError("parameter counts")));
-        }
-        let spread = spread.borrow()?;
-        let rates = py.detach(|| self.0.log_capture_rate(&parameters, spread));
-        Ok(rates.into_pyarray(py))
-    }
-}
-
-#[pyfunction]
-fn molt_log_progress_between<'py>(
-    py: Python<'py>,
-    lower: f64,
-    upper: f64,
-    spread: MomentsArgument<'py>,
-) -> PyResult<Vector<'py>> {
-    let spread = spread.borrow()?;
-    let values = py.detach(|| log_progress_between(lower, upper, spread));
-    Ok(values.into_pyarray(py))
 }
 
 #[pyfunction]
@@ -96,7 +68,8 @@ fn molt_distinct_units<'py>(
     Ok(units.map_err(refuse)?.into_pyarray(py))
 }
 
-/// `Effort`'s offsets of start, duration and log sd as a matrix, and its slopes by parameter.
+/// The offsets of start, duration and log sd, the parameters that the start's follows, and its
+/// slopes in them. Both matrices have a column for each pattern.
 #[pyfunction]
 fn molt_effort<'py>(
     py: Python<'py>,
@@ -104,7 +77,7 @@ fn molt_effort<'py>(
     records: RecordsArgument,
     season: Column<u32>,
     parameters: Vec<f64>,
-) -> PyResult<(Array<'py>, BTreeMap<usize, Vector<'py>>)> {
+) -> PyResult<(Array<'py>, Vec<usize>, Array<'py>)> {
     let (model, records) = (model.into(), records.borrow()?);
     let captures = Captures {
         day: records.day,
@@ -114,12 +87,13 @@ fn molt_effort<'py>(
     };
     let effort = py.detach(|| Effort::new(&model, &captures, &parameters));
     let effort = effort.map_err(refuse)?;
-    let offsets = [effort.start, effort.duration, effort.log_sd].concat();
-    let slopes = (effort.start_slopes.into_iter()).map(|(index, x)| (index, x.into_pyarray(py)));
-    let offsets = offsets
-        .into_pyarray(py)
-        .reshape(vec![3, model.pattern_count])?;
-    Ok((offsets, slopes.collect()))
+    let matrix = |rows: &[Vec<f64>]| {
+        let shape = vec![rows.len(), model.pattern_count];
+        rows.concat().into_pyarray(py).reshape(shape)
+    };
+    let offsets = matrix(&[effort.start, effort.duration, effort.log_sd])?;
+    let (followed, slopes): (Vec<_>, Vec<_>) = effort.start_slopes.into_iter().unzip();
+    Ok((offsets, followed, matrix(&slopes)?))
 }
 
 #[pyfunction]
@@ -134,6 +108,5 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<prediction::MoltDistribution>()?;
     module.add_function(wrap_pyfunction!(molt_effort, module)?)?;
     module.add_function(wrap_pyfunction!(molt_capture_bands, module)?)?;
-    module.add_function(wrap_pyfunction!(molt_log_progress_between, module)?)?;
     module.add_function(wrap_pyfunction!(molt_distinct_units, module)?)
 }

@@ -13,7 +13,7 @@ use crate::model::Weight;
 
 /// The terms of Pr(x > a), or derivatives with respect to them.
 #[derive(Clone, Copy)]
-pub struct Moments<T> {
+pub(crate) struct Moments<T> {
     pub elapsed: T,
     pub duration: T,
     pub variance: T,
@@ -23,12 +23,12 @@ pub struct Moments<T> {
 
 impl Moments<f64> {
     #[inline(always)]
-    pub(crate) fn variance_at(&self, progress: f64) -> f64 {
+    pub fn variance_at(&self, progress: f64) -> f64 {
         self.variance + progress * (2.0 * self.covariance + progress * self.duration_variance)
     }
 
     #[inline(always)]
-    pub(crate) fn deviate(&self, progress: f64) -> f64 {
+    pub fn deviate(&self, progress: f64) -> f64 {
         (self.elapsed - progress * self.duration) / self.variance_at(progress).sqrt()
     }
 }
@@ -43,7 +43,7 @@ impl Moments<Block> {
     };
 
     #[inline(always)]
-    pub(crate) fn get(&self, i: usize) -> Moments<f64> {
+    pub fn get(&self, i: usize) -> Moments<f64> {
         Moments {
             elapsed: self.elapsed[i],
             duration: self.duration[i],
@@ -54,7 +54,7 @@ impl Moments<Block> {
     }
 
     #[inline(always)]
-    pub(crate) fn set(&mut self, i: usize, moments: Moments<f64>) {
+    pub fn set(&mut self, i: usize, moments: Moments<f64>) {
         self.elapsed[i] = moments.elapsed;
         self.duration[i] = moments.duration;
         self.variance[i] = moments.variance;
@@ -223,37 +223,4 @@ impl Batch {
             before = after;
         }
     }
-}
-
-/// The log mean of a shape, for columns of equal length.
-pub(crate) fn log_means(shape: &Shape, parameters: &[f64], spread: Moments<&[f64]>) -> Vec<f64> {
-    let length = spread.elapsed.len();
-    let varies = spread.duration_variance.iter().any(|&x| x != 0.0);
-    let mut batch = Batch::new(varies);
-    batch.select(shape, parameters);
-    let mut values = Vec::with_capacity(length);
-    for first in (0..length).step_by(BLOCK) {
-        let count = BLOCK.min(length - first);
-        let input = &mut batch.input;
-        for (block, column) in [
-            (&mut input.elapsed, spread.elapsed),
-            (&mut input.duration, spread.duration),
-            (&mut input.variance, spread.variance),
-            (&mut input.covariance, spread.covariance),
-            (&mut input.duration_variance, spread.duration_variance),
-        ] {
-            block[..count].copy_from_slice(&column[first..first + count]);
-        }
-        vector::widest(
-            #[inline(always)]
-            || batch.evaluate(shape, parameters, count),
-        );
-        values.extend_from_slice(&batch.values[..count]);
-    }
-    values
-}
-
-/// log Pr(lower < x ≤ upper) for columns of equal length. Either end may be infinite.
-pub fn log_progress_between(lower: f64, upper: f64, spread: Moments<&[f64]>) -> Vec<f64> {
-    log_means(&Shape::between(lower, upper), &[], spread)
 }

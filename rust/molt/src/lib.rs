@@ -18,7 +18,6 @@ mod scores;
 mod singles;
 mod timing;
 
-pub use batch::{Moments, log_progress_between};
 pub use distribution::Distribution;
 pub use effort::{Captures, Effort, capture_bands};
 pub use likelihood::{Likelihood, Workspace};

@@ -4,8 +4,7 @@ use phenomolt_model::ModelError;
 use phenomolt_numerics::{Density, vector};
 
 use crate::animals::{self, Animals};
-use crate::batch::{Batch, Moments, log_means};
-use crate::event::{Event, Shape};
+use crate::batch::Batch;
 use crate::model::Model;
 use crate::population::Population;
 use crate::records::{Owner, Records};
@@ -136,11 +135,6 @@ impl Likelihood {
     pub fn animal_starts(&self, parameters: &[f64], starts: &mut [[f64; 2]], work: &mut Workspace) {
         starts.fill([f64::NAN; 2]);
         self.run(parameters, &mut [], &mut [], starts, work);
-    }
-
-    /// The log of the mean capture weight of animals with the given timing.
-    pub fn log_capture_rate(&self, parameters: &[f64], spread: Moments<&[f64]>) -> Vec<f64> {
-        log_means(&Shape::of(Event::Caught, &self.model), parameters, spread)
     }
 
     fn run(

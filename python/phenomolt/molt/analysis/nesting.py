@@ -85,11 +85,13 @@ def _is_nested(simpler: MoltEstimates, fuller: MoltEstimates) -> bool:
 
 def _timing_space(fit: MoltEstimates, rows: Integers) -> Floats:
     """A column for each coefficient: its effect on the rows' starts, durations and log SDs."""
-    parameters = fit.parameters
-    identity = np.eye(len(parameters.names))
-    predictors = parameters.predictors(fit.covariates[rows])
-    effects = np.hstack(
-        [part.effects(identity, len(rows)) + identity[:, [part.intercept]] for part in predictors]
-    )
+    effects = np.zeros((len(fit.parameters), 3 * len(rows)))
+    for part, predictor in enumerate(fit.parameters.predictors(fit.covariates[rows])):
+        own = part * len(rows) + np.arange(len(rows))
+        effects[predictor.intercept, own] = 1
+        for position, column in predictor.columns:
+            effects[position, own] += column
+        for levels, column in predictor.lookups:
+            effects[levels, own] += column
     sizes = np.abs(effects).max(axis=1)
     return (effects[sizes > 0] / sizes[sizes > 0, None]).T

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from phenomolt._core import MoltDistribution, MoltTiming
 from phenomolt.arguments import require_level
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
 from phenomolt.modeling.links import POSITIVE, PROBABILITY, REAL
 from phenomolt.molt.analysis import scenarios
-from phenomolt.molt.analysis.distribution import Distribution, stage_edges
 from phenomolt.molt.analysis.estimates import plausible_values, with_dates
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.molt.density.observations import number_rows
-from phenomolt.molt.density.timing import Timing, timing_at
+from phenomolt.molt.density.timing import stage_edges, timing_at
 from phenomolt.molt.spec.parameters import MoltParameters
 from phenomolt.parallel import map_blocks
 from phenomolt.results.uncertainty import statistics_frame
@@ -60,14 +60,11 @@ class _Rows:
             parameters = replace(parameters, groups=[])
 
         def evaluate(rows: Integers) -> dict[str, Floats]:
-            predictors = parameters.predictors(self.covariates[rows])
-            timing = timing_at(parameters, values, predictors, len(rows))
+            timing = timing_at(parameters, values, self.covariates[rows], len(rows))
             quantities = _timing(parameters, timing) if self.wants_timing else {}
             if self.days is not None:
-                spread = Distribution.of(
-                    parameters, values, timing, self.days[rows], caught=self.caught
-                )
-                quantities |= _states(spread) | _stages(fit, spread, values)
+                distribution = timing.distribution(self.days[rows], caught=self.caught)
+                quantities |= _states(distribution) | _stages(fit, distribution, values)
             return quantities
 
         return evaluate
@@ -114,33 +111,35 @@ def predict(fit: MoltEstimates, wanted: Request, level: float, *, draws: bool) -
     return _beside(shown[rows], with_dates(table, calendar))
 
 
-def _timing(parameters: MoltParameters, timing: Timing) -> dict[str, Floats]:
+def _timing(parameters: MoltParameters, timing: MoltTiming) -> dict[str, Floats]:
     quantities = {
         "start": timing.start,
-        "midpoint": timing.start + timing.duration / 2,
-        "end": timing.start + timing.duration,
+        "midpoint": timing.day_at(0.5),
+        "end": timing.day_at(1),
         "duration": timing.duration,
         "sd": timing.sd,
     }
     if parameters.variant.recaptures == "joint":
-        quantities["total_sd"] = timing.total_sd
+        quantities["total_sd"] = timing.sd_at(0)
     return quantities
 
 
-def _states(spread: Distribution) -> dict[str, Floats]:
+def _states(distribution: MoltDistribution) -> dict[str, Floats]:
     return {
-        "expected_score": spread.mean_score(),
-        "p_old": spread.old,
-        "p_active": spread.active,
-        "p_new": spread.new,
+        "expected_score": distribution.mean_score(),
+        "p_old": distribution.old,
+        "p_active": distribution.active,
+        "p_new": distribution.new,
     }
 
 
-def _stages(fit: MoltEstimates, spread: Distribution, values: Floats) -> dict[str, Floats]:
+def _stages(
+    fit: MoltEstimates, distribution: MoltDistribution, values: Floats
+) -> dict[str, Floats]:
     if not fit.parameters.cuts:
         return {}
     names = fit.active_stages
-    shares = pairwise(map(spread.up_to, stage_edges(fit.parameters, values)))
+    shares = pairwise(map(distribution.up_to, stage_edges(fit.parameters, values)))
     return {
         f"p_stage[{name}]": np.maximum(upper - lower, 0)
         for name, (lower, upper) in zip(names, shares, strict=True)

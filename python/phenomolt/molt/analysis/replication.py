@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from phenomolt.arrays import Floats, Integers
-from phenomolt.molt.analysis.distribution import stage_edges
 from phenomolt.molt.analysis.estimates import plausible_values
 from phenomolt.molt.analysis.residuals import alike, caught_like
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.molt.density.native import FIRST_STAGE
+from phenomolt.molt.density.timing import stage_edges
 from phenomolt.molt.spec.variant import SAMPLED
 from phenomolt.parallel import map_blocks
 from phenomolt.records.records import NEW, OLD
@@ -96,10 +96,14 @@ class _Classes:
 
     def probabilities(self, values: Floats, rows: Integers) -> Floats:
         """(classes, draws, records)."""
-        spread = caught_like(self._fit, values, rows)
+        distribution = caught_like(self._fit, values, rows)
         edges = stage_edges(self._fit.parameters, values) if self._is_staged else self._edges
-        ends = [spread.old, *map(spread.up_to, edges[1:-1]), spread.old + spread.active]
-        return self._merged(np.array([spread.old, *np.diff(ends, axis=0), spread.new]))
+        ends = [
+            distribution.old,
+            *map(distribution.up_to, edges[1:-1]),
+            distribution.old + distribution.active,
+        ]
+        return self._merged(np.array([distribution.old, *np.diff(ends, axis=0), distribution.new]))
 
     def memberships(self, rows: Integers) -> Floats:
         """(classes, records). An active record without a score is shared out as expected."""

@@ -3,13 +3,13 @@
 import numpy as np
 import polars as pl
 
+from phenomolt._core import MoltDistribution, MoltTiming
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats, Integers, Numbers
-from phenomolt.molt.analysis.distribution import Distribution, stage_edges
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.molt.density.native import FIRST_STAGE
 from phenomolt.molt.density.observations import number_rows
-from phenomolt.molt.density.timing import Timing, timing_at
+from phenomolt.molt.density.timing import stage_edges, timing_at
 from phenomolt.parallel import map_blocks
 from phenomolt.records.records import OLD
 
@@ -17,17 +17,14 @@ from phenomolt.records.records import OLD
 _LARGEST_DEVIATE = 8.0
 
 
-def timing_of(fit: MoltEstimates, values: Floats, rows: Integers) -> Timing:
+def timing_of(fit: MoltEstimates, values: Floats, rows: Integers) -> MoltTiming:
     """The population's timing at the covariates of these records, by (draw, record)."""
-    parameters = fit.parameters
-    predictors = parameters.predictors(fit.covariates[rows])
-    return timing_at(parameters, values, predictors, len(rows))
+    return timing_at(fit.parameters, values, fit.covariates[rows], len(rows))
 
 
-def caught_like(fit: MoltEstimates, values: Floats, rows: Integers) -> Distribution:
+def caught_like(fit: MoltEstimates, values: Floats, rows: Integers) -> MoltDistribution:
     """Progress among animals caught on the days, and with the covariates, of these records."""
-    timing, day = timing_of(fit, values, rows), fit.observations.day[rows]
-    return Distribution.of(fit.parameters, values, timing, day, caught=True)
+    return timing_of(fit, values, rows).distribution(fit.observations.day[rows], caught=True)
 
 
 def alike(fit: MoltEstimates, rows: Integers) -> tuple[Numbers, Numbers]:
@@ -41,8 +38,9 @@ def residuals(fit: MoltEstimates, seed: int) -> pl.DataFrame:
     kinds, firsts = alike(fit, np.arange(table.height))
 
     def block(rows: Integers) -> Floats:
-        spread = caught_like(fit, fit.uncertainty.centre, rows)
-        return np.vstack([spread.mean_score(), spread.timing.start, spread.timing.duration])
+        timing = timing_of(fit, fit.uncertainty.centre, rows)
+        expected = timing.distribution(seen.day[rows], caught=True).mean_score()
+        return np.vstack([expected, timing.start, timing.duration])
 
     parts = map_blocks(block, firsts.astype(np.int64), 16)
     expected, start, duration = np.hstack(parts)[:, kinds]
@@ -83,11 +81,11 @@ def progress_range(fit: MoltEstimates, rows: Integers) -> tuple[Floats, Floats]:
 
 def _probability_range(fit: MoltEstimates, rows: Integers) -> Floats:
     """(2, records): the chance of a record less advanced than each, and of one no more so."""
-    spread, seen = caught_like(fit, fit.uncertainty.centre, rows), fit.observations.take(rows)
-    active = np.vstack([spread.up_to(end) for end in progress_range(fit, rows)])
-    zero = np.zeros_like(spread.old)
+    distribution, seen = caught_like(fit, fit.uncertainty.centre, rows), fit.observations.take(rows)
+    active = np.vstack([distribution.up_to(end) for end in progress_range(fit, rows)])
+    zero = np.zeros_like(distribution.old)
     if fit.variant.lumped:
-        inactive = np.vstack([zero, spread.old + spread.new])
-        return np.where(seen.is_active, active + spread.new, inactive)
-    old, new = np.vstack([zero, spread.old]), np.vstack([1 - spread.new, zero + 1])
+        inactive = np.vstack([zero, distribution.old + distribution.new])
+        return np.where(seen.is_active, active + distribution.new, inactive)
+    old, new = np.vstack([zero, distribution.old]), np.vstack([1 - distribution.new, zero + 1])
     return np.where(seen.is_active, active, np.where(seen.kind == OLD, old, new))

@@ -44,7 +44,7 @@ def _paces_differ(likelihood: Likelihood, estimate: Floats) -> bool:
     if scored.animal is None or not len(scored.day):
         return False
     animal, counts = scored.animal, np.maximum(np.bincount(scored.animal), 1)
-    duration = likelihood.timing(estimate).of(scored.pattern).duration
+    duration = likelihood.timing(estimate).duration[0, scored.pattern]
     score, residual = (
         x - (np.bincount(animal, x) / counts)[animal]
         for x in (scored.score, scored.day - duration * scored.score)

@@ -5,12 +5,12 @@ from statistics import NormalDist
 
 import numpy as np
 
+from phenomolt._core import MoltTiming
 from phenomolt.arrays import Floats
 from phenomolt.findings import Citation, DataError, Finding
 from phenomolt.molt.checks.formulas import check_formulas
 from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.native import Observations
-from phenomolt.molt.density.timing import Timing
 from phenomolt.records import Records
 from phenomolt.records.records import INACTIVE, NEW, OLD
 
@@ -38,16 +38,16 @@ def why_unfittable(seen: Observations) -> DataError | None:
 def check_records(records: Records, likelihood: Likelihood, values: Floats) -> list[Finding]:
     """`values` is the estimate, with the shape (1, parameters)."""
     seen = likelihood.modelled
-    timing = likelihood.timing(values).of(seen.pattern)
+    timing = likelihood.timing(values)
     # NaN for records without a score.
-    lateness = timing.deviate(seen.day, seen.score)
+    lateness = timing.deviate(seen.pattern, seen.day, seen.score)
     return [
         *check_formulas(records, likelihood, lateness),
         *_falling_progress(records, likelihood.seen),
         *_shared_id(records, likelihood.seen),
         *_falling_scores(likelihood.seen, timing),
         *_coarse_scores(seen),
-        *_wide_sd(timing),
+        *_wide_sd(seen, timing),
         *_poor_coverage(lateness[seen.is_scored]),
         *_outliers(records, seen, timing, lateness, likelihood.parameters.variant.lumped),
     ]
@@ -86,9 +86,9 @@ def _shared_id(records: Records, seen: Observations) -> Iterator[Finding]:
         )
 
 
-def _falling_scores(seen: Observations, timing: Timing) -> Iterator[Finding]:
+def _falling_scores(seen: Observations, timing: MoltTiming) -> Iterator[Finding]:
     scored = seen.is_scored
-    days, scores = (seen.day - timing.start.ravel())[scored], seen.score[scored]
+    days, scores = seen.day[scored] - timing.start[0, seen.pattern[scored]], seen.score[scored]
     if len(days) < 3:
         return
     covariance = np.cov(days, scores)
@@ -123,8 +123,9 @@ def _coarse_scores(seen: Observations) -> Iterator[Finding]:
         )
 
 
-def _wide_sd(timing: Timing) -> Iterator[Finding]:
-    if np.median(timing.sd) > _WIDE_SD:
+def _wide_sd(seen: Observations, timing: MoltTiming) -> Iterator[Finding]:
+    sds = timing.sd[0]
+    if sds.max() > _WIDE_SD and np.median(sds[seen.pattern]) > _WIDE_SD:
         yield Finding(
             "wide_sd",
             f"sd exceeds {_WIDE_SD} days, so the fitted starts spread over most of a year.",
@@ -145,11 +146,11 @@ def _poor_coverage(lateness: Floats) -> Iterator[Finding]:
 
 
 def _outliers(
-    records: Records, seen: Observations, timing: Timing, lateness: Floats, lumped: bool
+    records: Records, seen: Observations, timing: MoltTiming, lateness: Floats, lumped: bool
 ) -> Iterator[Finding]:
     # A sample of this size from the model would hold such a record once in a thousand times.
     limit = -NormalDist().inv_cdf(0.0005 / len(seen.day))
-    begun, finished = timing.deviate(seen.day, 0), timing.deviate(seen.day, 1)
+    begun, finished = (timing.deviate(seen.pattern, seen.day, end) for end in (0, 1))
     is_outlier = (np.abs(lateness) > limit) | (
         seen.is_active & ((begun < -limit) | (finished > limit))
     )

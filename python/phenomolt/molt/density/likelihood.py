@@ -14,7 +14,6 @@ from phenomolt.modeling.native import Predictor
 from phenomolt.molt.density import native
 from phenomolt.molt.density.native import SEEN_ONCE, Observations
 from phenomolt.molt.density.observations import as_modelled, repeated_animals
-from phenomolt.molt.density.timing import Timing, timing_at
 from phenomolt.molt.spec.parameters import MoltParameters
 
 
@@ -48,25 +47,12 @@ class Likelihood:
     def core(self) -> _core.MoltLikelihood:
         return self._build(self.modelled)
 
+    @property
+    def description(self) -> native.Model:
+        return native.describe(self.parameters, self.predictors, self.pattern_count)
+
     def _build(self, observations: Observations) -> _core.MoltLikelihood:
-        variant, index = self.parameters.variant, self.parameters.index
-        codes: dict[str | int, int] = {0: native.WEIGHT_ZERO, 1: native.WEIGHT_ONE}
-        weights = [index[w] if isinstance(w, str) else codes[w] for w in variant.capture_weights]
-        variation = (index["duration_sd"], index["correlation"]) if variant.vary_duration else None
-        model = native.Model(
-            parameter_count=len(index),
-            pattern_count=self.pattern_count,
-            predictors=self.predictors,
-            lumped=variant.lumped,
-            precision=variant.precision,
-            capture_edges=list(variant.capture_edges),
-            capture_weights=weights,
-            cuts=self.parameters.cuts,
-            residual_sd=index.get("residual_sd"),
-            published=variant.recaptures == "published",
-            variation=variation,
-        )
-        return _core.MoltLikelihood(model, observations)
+        return _core.MoltLikelihood(self.description, observations)
 
     def __getstate__(self) -> dict[str, Any]:
         """The Rust object cannot be pickled, and is made again when it is needed."""
@@ -80,9 +66,9 @@ class Likelihood:
         results = self.core.evaluate(np.atleast_2d(np.asarray(values, dtype=float)))
         return results[:, 0], results[:, 1:]
 
-    def timing(self, values: Floats) -> Timing:
+    def timing(self, values: Floats) -> _core.MoltTiming:
         """By draw and pattern."""
-        return timing_at(self.parameters, values, self.predictors, self.pattern_count)
+        return _core.MoltTiming(self.description, values)
 
     @cached_property
     def units(self) -> Units:

@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from phenomolt.arrays import Flags, Floats, Integers, Numbers
 from phenomolt.modeling.native import Predictor
+from phenomolt.molt.spec.parameters import MoltParameters
 from phenomolt.records.records import ACTIVE
 
 # Kinds of record are the states of `records`, and then the stages of active molt.
 FIRST_STAGE = 4
 SEEN_ONCE = np.iinfo(np.uint32).max
-WEIGHT_ONE, WEIGHT_ZERO = -1, -2
+# A capture weight of 1 or 0 stands where the position of its parameter would.
+_FIXED_WEIGHTS = {1: -1, 0: -2}
 
 
 @dataclass(frozen=True)
@@ -54,3 +56,23 @@ class Model(NamedTuple):
     residual_sd: int | None
     published: bool
     variation: tuple[int, int] | None
+
+
+def describe(parameters: MoltParameters, predictors: list[Predictor], pattern_count: int) -> Model:
+    variant, index = parameters.variant, parameters.index
+    return Model(
+        parameter_count=len(index),
+        pattern_count=pattern_count,
+        predictors=predictors,
+        lumped=variant.lumped,
+        precision=variant.precision,
+        capture_edges=list(variant.capture_edges),
+        capture_weights=[
+            index[weight] if isinstance(weight, str) else _FIXED_WEIGHTS[weight]
+            for weight in variant.capture_weights
+        ],
+        cuts=parameters.cuts,
+        residual_sd=index.get("residual_sd"),
+        published=variant.recaptures == "published",
+        variation=(index["duration_sd"], index["correlation"]) if variant.vary_duration else None,
+    )

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from phenomolt.arrays import Integers, Numbers
+from phenomolt import _core
+from phenomolt.arrays import Numbers
 from phenomolt.molt.density.native import FIRST_STAGE, SEEN_ONCE, Observations
 from phenomolt.molt.spec.variant import Variant
 from phenomolt.records import Records
 from phenomolt.records.records import ACTIVE
-
-BANDS = 3
 
 
 def observe(records: Records) -> Observations:
@@ -35,7 +34,7 @@ def patterns_of(records: Records, seen: Observations, *, for_effort: bool) -> Nu
     """
     keys = records.covariates.get_columns()
     if for_effort and seen.animal is not None:
-        keys = [*keys, pl.Series(capture_band(np.bincount(seen.animal))[seen.animal])]
+        keys = [*keys, pl.Series(_core.molt_capture_bands(seen.animal))]
         keys += [records.table["season"]] if "season" in records.table.columns else []
     pattern, firsts = number_rows(keys, len(records))
     if len(firsts) < 2:
@@ -48,11 +47,6 @@ def seasons_of(records: Records) -> Numbers:
     """Each record's season, numbered from 0."""
     table = records.table
     return number_rows([table["season"]] if "season" in table.columns else [], table.height)[0]
-
-
-def capture_band(captures: Integers) -> Integers:
-    """Animals caught about equally often: once, twice or thrice, and more."""
-    return np.minimum(captures // 2, BANDS - 1)
 
 
 def number_rows(columns: list[pl.Series], height: int) -> tuple[Numbers, Numbers]:

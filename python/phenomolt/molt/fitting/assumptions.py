@@ -200,9 +200,9 @@ def _rejects(
 
 def _strays(peak: MoltPeak, seen: Observations) -> list[tuple[int, int]]:
     """Old records among the late ones that are not molting, and new among the early ones."""
-    timing = peak.target.likelihood.timing(peak.values).of(seen.pattern)
-    late = (timing.deviate(seen.day, 0) > _STRAY_SDS) & (timing.deviate(seen.day, 1) > 0)
-    early = (timing.deviate(seen.day, 1) < -_STRAY_SDS) & (timing.deviate(seen.day, 0) < 0)
+    timing = peak.target.likelihood.timing(peak.values)
+    begun, finished = (timing.deviate(seen.pattern, seen.day, end) for end in (0, 1))
+    late, early = (begun > _STRAY_SDS) & (finished > 0), (finished < -_STRAY_SDS) & (begun < 0)
     resting = ~seen.is_active
     return [
         (int((rows & (seen.kind == kind)).sum()), int((rows & resting).sum()))

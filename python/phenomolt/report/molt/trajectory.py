@@ -11,9 +11,9 @@ from matplotlib.patheffects import withStroke
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.inference.intervals import normal_reach
-from phenomolt.molt.analysis.distribution import stage_edges
 from phenomolt.molt.analysis.residuals import progress_range, timing_of
 from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.molt.density.timing import stage_edges
 from phenomolt.records.records import INACTIVE, NEW, OLD
 from phenomolt.report.molt.layout import date_axis, finish, group_panels, split_records
 from phenomolt.report.style import BLUE, GREY, INK, ORANGE, VERMILION, color, label
@@ -167,9 +167,8 @@ def _draw_fit(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str | None, 
         panel.text(0.03, 0.85, "Timing not estimable", transform=panel.transAxes, color=VERMILION)
         return
 
-    timing, progress = timing_of(fit, fit.uncertainty.centre, rows), _PROGRESS[:, None]
-    days = timing.start + timing.duration * progress
-    sds = 1 / timing.deviate(days + 1, progress)
+    timing = timing_of(fit, fit.uncertainty.centre, rows)
+    days, sds = (np.vstack([at(x) for x in _PROGRESS]) for at in (timing.day_at, timing.sd_at))
     reach = normal_reach(0.95) * np.sqrt((sds**2).mean(axis=1) + days.var(axis=1))
     shade: dict[str, Any] = {"color": hue or BLUE, "linewidth": 0}
     interval = panel.fill_betweenx(_PROGRESS, mean - reach, mean + reach, alpha=0.13, **shade)

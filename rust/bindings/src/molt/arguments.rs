@@ -1,8 +1,7 @@
 //! The Python records in `phenomolt.molt.native`, read field by field.
 
 use phenomolt_model::Predictor;
-use phenomolt_molt::{Capture, Model, Moments, Recaptures, Records, Variation, Weight};
-use pyo3::exceptions::PyValueError;
+use phenomolt_molt::{Capture, Model, Recaptures, Records, Variation, Weight};
 use pyo3::prelude::*;
 
 use crate::arrays::Column;
@@ -78,27 +77,6 @@ impl RecordsArgument<'_> {
             animal: self.animal.as_ref().map(|x| x.as_slice()).transpose()?,
             count: self.count.as_ref().map(|x| x.as_slice()).transpose()?,
             unit: self.unit.as_ref().map(|x| x.as_slice()).transpose()?,
-        })
-    }
-}
-
-/// Elapsed days, duration, variance, covariance and duration variance.
-#[derive(FromPyObject)]
-pub struct MomentsArgument<'py>([Column<'py>; 5]);
-
-impl MomentsArgument<'_> {
-    pub fn borrow(&self) -> PyResult<Moments<&[f64]>> {
-        let [elapsed, duration, variance, covariance, duration_variance] = &self.0;
-        let length = elapsed.as_array().len();
-        if (self.0.iter()).any(|column| column.as_array().len() != length) {
-            return Err(PyValueError::new_err("columns differ in length"));
-        }
-        Ok(Moments {
-            elapsed: elapsed.as_slice()?,
-            duration: duration.as_slice()?,
-            variance: variance.as_slice()?,
-            covariance: covariance.as_slice()?,
-            duration_variance: duration_variance.as_slice()?,
         })
     }
 }

@@ -6,7 +6,7 @@
 use phenomolt_model::{ModelError, require};
 use phenomolt_numerics::vector;
 
-use crate::records::Numbering;
+use crate::records::{Numbering, SEEN_ONCE};
 use crate::timing::{Timing, Timings};
 
 const BANDS: usize = 3;
@@ -16,7 +16,7 @@ const START_WIDTH: f64 = 0.5;
 const LOG_WIDTH: f64 = 0.15;
 
 /// Columns with an entry for each record. The records of a pattern share their season and their
-/// [`capture_bands`]. Animals and seasons are numbered from zero, without gaps.
+/// [`capture_bands`]. Every animal has a number, and seasons are numbered from zero without gaps.
 #[derive(Clone, Copy)]
 pub struct Captures<'a> {
     pub day: &'a [f64],
@@ -30,16 +30,15 @@ fn band(captures: u32) -> usize {
     (captures as usize / 2).min(BANDS - 1)
 }
 
-/// The number of values, in a column that numbers them from zero without gaps.
-fn count_numbers(numbers: &[u32]) -> Result<usize, ModelError> {
-    let count = numbers.iter().max().map_or(0, |&last| last as usize + 1);
-    require(count <= numbers.len(), "numbers of animals or seasons")?;
-    Ok(count)
+/// The length of a table that has an entry for each of these numbers.
+fn table_length(numbers: &[u32]) -> usize {
+    numbers.iter().max().map_or(0, |&last| last as usize + 1)
 }
 
 /// For each record, how often its animal was caught.
 fn times_caught(animals: &[u32]) -> Result<impl Iterator<Item = u32>, ModelError> {
-    let mut counts = vec![0; count_numbers(animals)?];
+    require(!animals.contains(&SEEN_ONCE), "animals without a number")?;
+    let mut counts = vec![0; table_length(animals)];
     for &animal in animals {
         counts[animal as usize] += 1;
     }
@@ -184,7 +183,9 @@ impl Design {
 
 /// Counts each season's captures by whole days.
 fn visits_by_season(captures: &Captures) -> Result<Vec<Season>, ModelError> {
-    let mut seasons = vec![Season::default(); count_numbers(captures.season)?];
+    let count = table_length(captures.season);
+    require(count <= captures.season.len(), "seasons")?;
+    let mut seasons = vec![Season::default(); count];
     let mut numberings: Vec<_> = seasons.iter().map(|_| Numbering::default()).collect();
     for (&season, day) in captures.season.iter().zip(captures.day) {
         let (visits, day) = (&mut seasons[season as usize].visits, day.round_ties_even());
