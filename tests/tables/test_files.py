@@ -156,6 +156,13 @@ def test_pandas_types_and_blanks():
         assert to_timestamps(table[name])[0].hour == 8
 
 
+def test_pandas_categories_are_read_as_text_is():
+    sites = pd.Categorical(["Reed bed", "Reed\u00a0bed ", "#REF!"])
+    table = scan_table(pd.DataFrame({"site": sites, "age": pd.Categorical([4.0, 10.0, None])}))
+    assert table.collect().rows() == [("Reed bed", "4"), ("Reed bed", "10"), (None, None)]
+    assert table.collect_schema()["age"] == pl.Enum(["4", "10"])
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -14,11 +14,17 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from phenomolt.findings import Citation, DataError, Finding
-from phenomolt.tables.blanks import Missing, require_missing, text_or_null, without_missing
+from phenomolt.tables.blanks import (
+    Missing,
+    clean_text,
+    require_missing,
+    text_or_null,
+    without_missing,
+)
 from phenomolt.tables.columns import find_column, fold, name_columns
 from phenomolt.tables.delimited import SURPLUS, scan_delimited
 from phenomolt.tables.spreadsheets import read_workbook
-from phenomolt.tables.values import to_labels
+from phenomolt.tables.values import tidy_text, to_labels
 
 # A path, a glob, a list of those, or a Polars or pandas frame. Naming pandas would import it.
 Source: TypeAlias = Any
@@ -262,9 +268,10 @@ def _from_pandas_column(column: Any) -> pl.Series:
     if column.dtype.name == "category":
         levels = pl.Series(column.cat.categories.tolist(), strict=False)
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
-        if levels.dtype.is_numeric():
-            levels = to_labels(levels).cast(pl.String)
-        return (levels.cast(pl.Enum(levels)) if levels.dtype == pl.String else levels).gather(codes)
+        if levels.dtype.is_numeric() or levels.dtype == pl.String:
+            levels = clean_text(to_labels(levels) if levels.dtype.is_float() else tidy_text(levels))
+            levels = levels.cast(pl.Enum(levels.drop_nulls().unique(maintain_order=True)))
+        return levels.gather(codes)
     values = column.to_numpy()
     if values.dtype.kind == "M":
         return pl.Series(values.astype("datetime64[us]"))
