@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import numpy as np
 import pytest
 
 import phenomolt as ph
@@ -34,7 +35,8 @@ def test_values_are_those_of_the_release(released, shared, name):
         table = getattr(fit, method)()
         assert table["parameter"].to_list() == columns.pop("parameter")
         for column, values in columns.items():
-            assert table[column].to_list() == pytest.approx(values, rel=1e-6), (method, column)
+            found, wanted = table[column].to_numpy(), np.array(values, dtype=float)
+            np.testing.assert_allclose(found, wanted, rtol=1e-6, err_msg=f"{method} {column}")
 
 
 def test_the_groups_of_a_run_open_whole(released):
