@@ -36,7 +36,7 @@ First = TypeVar("First")
 Second = TypeVar("Second")
 Result = TypeVar("Result")
 
-# The text in `Annotated` stands for the value in a command's help.
+# The text in `Annotated` stands for the value in a command's help. A second one is an example.
 Column = Annotated[str, "COLUMN"]
 
 _SECTION = re.compile(r"^Args:\n((?: +.*\n?)+)", re.MULTILINE)

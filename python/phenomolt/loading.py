@@ -12,8 +12,8 @@ from phenomolt.files import PathLike
 _RESTORERS = {
     "molt": "phenomolt.molt.fit",
     "molt_many": "phenomolt.molt.many.fits",
-    "seasons": "phenomolt.hsmm.saving",
-    "seasons_each": "phenomolt.hsmm.saving",
+    "seasons": "phenomolt.hsmm.results.fit",
+    "seasons_each": "phenomolt.hsmm.results.fits",
 }
 
 

@@ -4,8 +4,11 @@ import pytest
 from scipy import stats
 
 from phenomolt import DataError, hsmm
-from phenomolt.hsmm.data.sequences import Reading, read
-from phenomolt.hsmm.fitting.settings import Evidence, Settings, make_plan
+from phenomolt.hsmm.data.reading import read
+from phenomolt.hsmm.fitting.observations import Observations
+from phenomolt.hsmm.fitting.options import FitOptions
+from phenomolt.hsmm.fitting.posterior import parameters_of, target_of
+from phenomolt.hsmm.fitting.specification import specify
 
 LAPLACE = hsmm.Family(
     "laplace",
@@ -135,14 +138,15 @@ def test_densities_match_scipy(name, state):
 
 
 def assert_gradient_matches_differences(model, table, **options):
-    sequences = read(table, model.structure.channels, Reading(id="id"))
-    plan = make_plan(
-        Evidence(sequences, {}, model.states), model.states, Settings(init=model, **options)
-    )
+    options = FitOptions(init=model, id="id", **options)
+    sequences = read(table, model.structure.channels, options)
+    spec = specify(Observations(sequences, {}, model.states), model.states, options)
+    parameters = parameters_of(spec.structure, spec.constraints, spec.base, options.priors or {})
     for with_priors in (False, True):
-        with plan.engine.running() as problem:
-            posterior = problem.posterior(plan.base, plan.rules, with_priors)
-        density, position = posterior.density(), posterior.start()
+        target = target_of(
+            spec.likelihood, spec.structure, parameters, spec.base, bayesian=with_priors
+        )
+        density, (position,) = target.density, target.positions(spec.base[None])
         if not with_priors:
             assert density.evaluate(position[None])[0][0] == pytest.approx(
                 model.log_likelihood(table, id="id"), abs=1e-4

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phenomolt import DataError, hsmm
-from phenomolt.hsmm.families.sojourns import PARAMETERS
+from phenomolt.hsmm.families.sojourns import SOJOURN_FAMILIES
 
 
 def test_all_42_seal_fits_beat_mhsmm(shared, seal_options):
@@ -43,7 +43,7 @@ def test_the_papers_start_leads_near_the_papers_seasons(shared, seal_options):
 @settings(max_examples=25)
 @given(
     seed=st.integers(0, 1000),
-    sojourn=st.sampled_from(list(PARAMETERS)),
+    sojourn=st.sampled_from(list(SOJOURN_FAMILIES)),
     states=st.integers(2, 4),
     transitions=st.sampled_from(["free", "sequential"]),
     first_stay=st.sampled_from(["complete", "incomplete"]),

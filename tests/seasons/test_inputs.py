@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from phenomolt import DataError, hsmm, storage
+from phenomolt import DataError, hsmm, load, storage
 
 NORMAL = {"channels": {"y": "normal"}, "states": 2}
 
@@ -325,4 +325,4 @@ def test_a_saved_stay_cannot_exhaust_the_memory(tmp_path):
     saved = storage.read(hsmm.fit(table, **NORMAL).save(tmp_path / "fit"))
     saved.settings["sojourns"][0]["shortest"] = 10**9
     with pytest.raises(DataError, match="sojourn is impossible"):
-        storage.load(storage.save(saved, tmp_path / "fit"))
+        load(storage.save(saved, tmp_path / "fit"))

@@ -93,6 +93,7 @@ class _Types:
 
     def __init__(self, annotations: Iterable[Any]) -> None:
         self.metavar: str | None = None
+        self.example: str | None = None
         self.members = [member for one in annotations for member in self._flatten(one)]
         literals = (get_args(m) for m in self.members if get_origin(m) is Literal)
         self.choices = {str(choice): choice for choices in literals for choice in choices}
@@ -100,8 +101,8 @@ class _Types:
 
     def _flatten(self, annotation: Any) -> Iterator[Any]:
         if get_origin(annotation) is Annotated:
-            annotation, metavar = get_args(annotation)[:2]
-            self.metavar = self.metavar or metavar
+            annotation, *texts = get_args(annotation)
+            self.metavar, self.example = self.metavar or texts[0], self.example or texts[-1]
             yield from self._flatten(annotation)
         elif get_origin(annotation) in (typing.Union, types.UnionType):
             for member in get_args(annotation):
@@ -166,8 +167,13 @@ class _Option:
 
     def _read_pairs(self, words: list[str]) -> dict[str, Any]:
         assert self._values is not None
-        given = pairs(words, _flag(self._argument.name)[2:], self._types.metavar or "NAME=VALUE")
+        given = pairs(words, _flag(self._argument.name)[2:], self._types.example or "NAME=VALUE")
         if items := self._values.inside(Sequence):
             lists = {name: filter(None, word.split(",")) for name, word in given.items()}
             return {name: list(map(items.value, words)) for name, words in lists.items()}
-        return {name: self._values.value(word) for name, word in given.items()}
+        values = {name: self._values.value(word) for name, word in given.items()}
+        if self._values.plain == [float] and str in map(type, values.values()):
+            raise DataError(
+                f"{_flag(self._argument.name)} takes words such as NAME=0.5, not {words}."
+            )
+        return values

@@ -1,9 +1,9 @@
 """Hidden semi-Markov models: when an animal's seasons begin and end."""
 
-from phenomolt.hsmm.each import Fits, fit_each
-from phenomolt.hsmm.families.channels import Family
+from phenomolt.hsmm.api import fit, fit_each
+from phenomolt.hsmm.families.custom import Family
 from phenomolt.hsmm.model import Model
-from phenomolt.hsmm.results import Fit
-from phenomolt.hsmm.shared import fit
+from phenomolt.hsmm.results.fit import Fit
+from phenomolt.hsmm.results.fits import Fits
 
 __all__ = ["Family", "Fit", "Fits", "Model", "fit", "fit_each"]

@@ -1,41 +1,59 @@
 """A hidden semi-Markov model with given parameters."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats
+from phenomolt.declarations import takes
 from phenomolt.findings import DataError
-from phenomolt.hsmm.data.sequences import MOST_STEPS, Reading, read
-from phenomolt.hsmm.decoding import outputs
+from phenomolt.hsmm.data.reading import read
+from phenomolt.hsmm.data.sequences import MOST_STEPS, ReadOptions
+from phenomolt.hsmm.decoding.decoded import Decoded, Decoding
 from phenomolt.hsmm.decoding.simulation import simulate
-from phenomolt.hsmm.engine import MOST_CELLS, Engine, ImpossibleRecord
-from phenomolt.hsmm.families.channels import Family
-from phenomolt.hsmm.spec import parameters
+from phenomolt.hsmm.families.custom import Family
+from phenomolt.hsmm.families.given import as_probabilities
+from phenomolt.hsmm.families.sojourns import find_sojourn
+from phenomolt.hsmm.likelihood import MOST_CELLS, build_likelihood, draw_seed, total_log_likelihood
+from phenomolt.hsmm.spec import assembly
 from phenomolt.hsmm.spec.structure import Structure
+from phenomolt.hsmm.spec.transitions import Matrix, is_sequential, parse_transitions
+from phenomolt.modeling.links import SHARE
 from phenomolt.tables import Source
 from phenomolt.text import table_text
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _PathOptions(ReadOptions):
+    """The arguments of `sample_paths`.
+
+    Args:
+        paths: How many to draw.
+        seed: The same seed gives the same paths.
+    """
+
+    paths: int = field(default=100, kw_only=False)
+    seed: int | None = None
 
 
 class Model:
     """Given parameters, with which to score, decode and simulate.
 
-    `emissions` has the keys of `channels`, and gives each parameter for each state. `stays` does
-    the same for the sojourn. A stay lasts at least `min_stay` steps. A state that cannot be left
-    may have None for its sojourn parameters, and then lasts for ever.
-
-        Model(
-            channels={"dives": "poisson"},
-            emissions={"dives": {"rate": [40, 10]}},
-            stays={"rate": [20, 8]},
-        )
-
-    The methods that take a table also take `id`, `time`, `known`, `origin`, `step` and
-    `date_format`, as `fit` does.
+    Args:
+        channels: Families by column, such as `{"dives": "poisson"}`.
+        emissions: Each channel's parameters by state, such as `{"dives": {"rate": [40, 10]}}`.
+        stays: The sojourn's parameters by state, such as `{"rate": [20, 8]}`. A state that cannot
+            be left may have None, and then lasts for ever.
+        sojourn: The family of the lengths of stays.
+        transitions: "free", "sequential", a mask of allowed moves or a matrix of probabilities.
+        initial: The probability of each first state. By default state 1 if sequential, else equal.
+        min_stay: The fewest steps of a stay, for all states or for each.
+        first_stay: "incomplete" if records begin part of the way through a stay.
     """
 
     structure: Structure
@@ -48,20 +66,26 @@ class Model:
         emissions: Mapping[Any, Mapping[str, Any]],
         stays: Mapping[str, Any] | None = None,
         sojourn: str = "poisson",
-        transitions: Any = "free",
-        initial: Sequence[float] | None = None,
-        min_stay: int | Sequence[int] = 1,
-        first_stay: str = "complete",
+        transitions: Literal["free", "sequential"] | Matrix = "free",
+        initial: Collection[float] | None = None,
+        min_stay: int | Collection[int] = 1,
+        first_stay: Literal["complete", "incomplete"] = "complete",
     ) -> None:
-        self.structure, self.coordinates = parameters.assemble(
-            channels, emissions, stays or {}, sojourn, transitions, initial, min_stay, first_stay
-        )
-
-    @classmethod
-    def at(cls, structure: Structure, coordinates: Floats) -> "Model":
-        model = cls.__new__(cls)
-        model.structure, model.coordinates = structure, coordinates
-        return model
+        parsed, emission_blocks = assembly.read_emissions(channels, emissions)
+        states, family = len(emission_blocks[0]), find_sojourn(sojourn)
+        matrix, _, leaving = parse_transitions(transitions, states, family)
+        if leaving is not None:
+            if stays:
+                raise DataError("Give either `stays` or a diagonal in `transitions`, not both.")
+            stays = {name: [share or None for share in leaving] for name in family.links}
+        if initial is None:
+            initial = np.eye(states)[0] if is_sequential(matrix) else np.full(states, 1 / states)
+        shortest = enumerate(assembly.shortest_stays(min_stay, states))
+        read_stays = [assembly.read_stay(family, stays or {}, *own, matrix) for own in shortest]
+        sojourns, stay_blocks = zip(*read_stays, strict=True)
+        chain = SHARE.apply(np.append(as_probabilities(initial, "`initial`", states), matrix))
+        self.structure = Structure(parsed, sojourns, assembly.is_incomplete(first_stay))
+        self.coordinates = np.concatenate([chain, *stay_blocks, *emission_blocks], axis=None)
 
     @property
     def states(self) -> int:
@@ -69,31 +93,36 @@ class Model:
 
     @property
     def channels(self) -> dict[Any, str | Family]:
-        return {
-            channel.key: channel.family if channel.kind == "custom" else channel.kind
-            for channel in self.structure.channels
-        }
+        return {channel.key: channel.declared for channel in self.structure.channels}
 
     @property
     def emissions(self) -> dict[Any, dict[str, Any]]:
-        return parameters.emissions(self.structure, self.coordinates)
+        written = assembly.write_emissions(self.structure, self.coordinates)
+        return {
+            channel.key: {"levels": list(channel.levels), **given} if channel.levels else given
+            for channel, given in zip(self.structure.channels, written, strict=True)
+        }
 
     @property
     def sojourn(self) -> str:
-        return next((sojourn.family for sojourn in self.structure.sojourns if sojourn), "poisson")
+        return next((sojourn.name for sojourn in self.structure.sojourns if sojourn), "poisson")
 
     @property
     def stays(self) -> dict[str, Any]:
-        return parameters.stays(self.structure, self.coordinates)
+        return assembly.write_stays(self.structure, self.coordinates)
 
     @property
     def min_stay(self) -> list[int]:
         return [sojourn.shortest if sojourn else 1 for sojourn in self.structure.sojourns]
 
     @property
+    def first_stay(self) -> Literal["complete", "incomplete"]:
+        return "incomplete" if self.structure.incomplete_first_stay else "complete"
+
+    @property
     def mean_stays(self) -> Floats:
         """In steps. It is infinite for a state that lasts for ever."""
-        return parameters.mean_stays(self.structure, self.coordinates)
+        return self.structure.mean_stays(self.coordinates)
 
     @property
     def initial(self) -> Floats:
@@ -102,68 +131,91 @@ class Model:
     @property
     def transitions(self) -> Floats:
         """The probability of each next state when a stay ends, as [from, to]."""
-        return np.exp(self.coordinates[self.structure.transition_span]).reshape(self.states, -1)
+        return self.structure.transitions(self.coordinates)
 
     @property
     def parameters(self) -> dict[str, float]:
-        """Every parameter, under the name that `fixed` and `summary()` use."""
-        names = (slot.name for slot in self.structure.slots)
-        return dict(zip(names, self.structure.values(self.coordinates).tolist(), strict=True))
+        """Every parameter, under the name that `fixed`, `priors` and `summary()` use."""
+        values = self.structure.values(self.coordinates).tolist()
+        return dict(zip(self.structure.parameters.names, values, strict=True))
 
     def stay_probabilities(self, longest: int) -> Floats:
-        """The probability that a stay lasts 1, 2, ... `longest` steps, as (state, length)."""
-        table = np.zeros((self.states, require_whole("longest", longest, 1, MOST_STEPS)))
-        for state, sojourn in enumerate(self.structure.sojourns):
-            if sojourn:
-                table[state] = sojourn.pmf(
-                    self.coordinates[self.structure.sojourn_span(state)], longest
-                )
-        return table
+        """The probability of each length of stay from 1, as (state, length).
+
+        Args:
+            longest: The last length, in steps.
+        """
+        longest = require_whole("longest", longest, 1, MOST_STEPS)
+        return self.structure.stay_probabilities(self.coordinates, longest)
 
     def with_families(self, *families: Family) -> "Model":
-        """A loaded model with your own families attached again, by name."""
-        named = {family.name: family for family in families}
-        channels = tuple(
-            replace(channel, family=named.get(channel.family.name, channel.family))
-            if channel.kind == "custom"
-            else channel
-            for channel in self.structure.channels
+        """A loaded model with your own families attached again.
+
+        Args:
+            families: Those with the names and parameters that were fitted.
+        """
+        named, channels = {family.name: family for family in families}, []
+        for channel in self.structure.channels:
+            family = channel.custom and named.get(channel.custom.name)
+            channels.append(replace(channel, declared=family or channel.declared))
+            if channels[-1].terms != channel.terms:
+                raise DataError("These families have other parameters than those that were fitted.")
+        return model_at(replace(self.structure, channels=tuple(channels)), self.coordinates)
+
+    @takes(ReadOptions)
+    def log_likelihood(self, data: Source, options: ReadOptions) -> float:
+        """Summed over animals, with all constants.
+
+        Args:
+            data: A table with this model's channels.
+        """
+        sequences = read(data, self.structure.channels, options)
+        return total_log_likelihood(build_likelihood(sequences, self.structure), self.coordinates)
+
+    @takes(ReadOptions)
+    def best_path_log_probability(self, data: Source, options: ReadOptions) -> float:
+        """The joint log probability of the data and of the states that `decode` gives.
+
+        Args:
+            data: A table with this model's channels.
+        """
+        likelihood = build_likelihood(read(data, self.structure.channels, options), self.structure)
+        return likelihood.best_path_log_probability(self.coordinates)
+
+    @takes(ReadOptions)
+    def decode(self, data: Source, options: ReadOptions) -> pl.DataFrame:
+        """The rows in order, with the best path as `state`, and each state's probability.
+
+        Args:
+            data: A table with this model's channels.
+        """
+        sequences = read(data, self.structure.channels, options)
+        decoding = Decoding(sequences, self.structure, self.coordinates, self.coordinates[None])
+        return Decoded(sequences, [decoding]).rows()
+
+    @takes(_PathOptions)
+    def sample_paths(self, data: Source, options: _PathOptions) -> NDArray[np.int16]:
+        """States drawn from their posterior, as (path, row), with rows in the order of `decode`.
+
+        Args:
+            data: A table with this model's channels.
+        """
+        sequences = read(data, self.structure.channels, options)
+        paths = require_whole("paths", options.paths, 1, 20 * MOST_CELLS // sequences.size)
+        seed = draw_seed(np.random.default_rng(options.seed))
+        drawn = build_likelihood(sequences, self.structure).sample_paths(
+            self.coordinates, paths, seed
         )
-        if [c.parameters() for c in channels] != [c.parameters() for c in self.structure.channels]:
-            raise DataError("These families have other parameters than those that were fitted.")
-        return Model.at(replace(self.structure, channels=channels), self.coordinates)
-
-    def _engine(self, data: Source, reading: Mapping[str, Any]) -> Engine:
-        return Engine(read(data, self.structure.channels, Reading(**reading)), self.structure)
-
-    def log_likelihood(self, data: Source, **reading: Any) -> float:
-        """Summed over animals, with all constants."""
-        try:
-            return float(self._engine(data, reading).log_likelihoods(self.coordinates).sum())
-        except ImpossibleRecord:
-            return -np.inf
-
-    def best_path_log_probability(self, data: Source, **reading: Any) -> float:
-        """The joint log probability of the data and of the states that `decode` gives."""
-        return float(self._engine(data, reading).best_path(self.coordinates)[1].sum())
-
-    def decode(self, data: Source, **reading: Any) -> pl.DataFrame:
-        """The rows in order, with the best path as `state`, and each state's probability."""
-        engine = self._engine(data, reading)
-        path, _ = engine.best_path(self.coordinates)
-        return outputs.decoded(engine.sequences, path, engine.probabilities(self.coordinates))
-
-    def sample_paths(
-        self, data: Source, paths: int = 100, *, seed: int | None = None, **reading: Any
-    ) -> np.ndarray:
-        """States drawn from their posterior, as (path, row), with rows in the order of `decode`."""
-        engine = self._engine(data, reading)
-        paths = require_whole("paths", paths, 1, 20 * MOST_CELLS // engine.sequences.size)
-        drawn = engine.sample_paths(self.coordinates, paths, np.random.default_rng(seed))
-        return drawn[:, engine.sequences.steps].astype(np.int16) + 1
+        return drawn[:, sequences.steps].astype(np.int16) + 1
 
     def simulate(self, steps: int, *, animals: int = 1, seed: int | None = None) -> pl.DataFrame:
-        """A table with `id`, `time` (from 1), the channels and the true `state`."""
+        """A table with `id`, `time` (from 1), the channels and the true `state`.
+
+        Args:
+            steps: The rows of each animal.
+            animals: How many records to draw.
+            seed: The same seed gives the same table.
+        """
         steps = require_whole("steps", steps, 1, MOST_STEPS)
         animals = require_whole("animals", animals, 1, MOST_STEPS // steps)
         return simulate(
@@ -172,12 +224,18 @@ class Model:
 
     def by_state(self) -> pl.DataFrame:
         """A row for each state: its mean stay in steps, and its emission parameters."""
-        columns: dict[str, Any] = {"state": range(1, self.states + 1), "mean_stay": self.mean_stays}
-        span = self.structure.emission_span
-        values = self.structure.values(self.coordinates)[span]
-        for slot, value in zip(self.structure.slots[span], values, strict=True):
-            columns.setdefault(slot.parameter, []).append(float(value))
-        return pl.DataFrame(columns)
+        positions, items = self.structure.emission_positions(), self.structure.parameters.items
+        names = [items[at].aliases[-1] for at in positions[0]]
+        emissions = zip(names, self.structure.values(self.coordinates)[positions].T, strict=True)
+        states = {"state": range(1, self.states + 1), "mean_stay": self.mean_stays}
+        return pl.DataFrame({**states, **dict(emissions)})
 
     def __repr__(self) -> str:
         return f"hsmm.Model with {self.sojourn} sojourns\n{table_text(self.by_state())}"
+
+
+def model_at(structure: Structure, coordinates: Floats) -> Model:
+    """A model whose numbers need no checking, because they were fitted."""
+    model = Model.__new__(Model)
+    model.structure, model.coordinates = structure, coordinates
+    return model

@@ -45,6 +45,13 @@ class Link:
             return np.exp(-np.logaddexp(0, -linked))
         return np.exp(linked) if self.function == "log" else np.tanh(linked)
 
+    def slope(self, value: Any) -> Any:
+        """The change in a value for each unit on the scale that its intervals are symmetric on."""
+        if self.function == "identity":
+            return 1.0
+        rise = value - self.lower
+        return rise * (1 - rise / (self.upper - self.lower))
+
     def interval(self, estimate: Any, half_width: Any) -> Floats:
         """(2, ...): the ends of a Wald interval that is symmetric on the link scale."""
         steps = np.multiply.outer([-1, 1], half_width)
@@ -52,7 +59,7 @@ class Link:
             return estimate + steps
         rise = estimate - self.lower
         share = rise / (self.upper - self.lower)
-        slope = np.maximum(rise * (1 - share), 1e-300)
+        slope = np.maximum(self.slope(estimate), 1e-300)
         ratio = np.exp(np.clip(steps, -_FARTHEST * slope, _FARTHEST * slope) / slope)
         return self.lower + rise * ratio / (1 - share + share * ratio)
 

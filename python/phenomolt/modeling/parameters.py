@@ -80,6 +80,13 @@ class Parameter:
     def value(self, entries: Floats) -> Floats:
         return self.link.invert(entries) if self.is_linked else entries
 
+    def stated_prior(self) -> Prior:
+        """Its prior as one on the value: a normal on the log is a lognormal."""
+        prior = self.prior or Prior()
+        if not prior.on_link or self.link.function == "identity":
+            return replace(prior, on_link=False)
+        return Prior(f"{self.link.function}{prior.family}", prior.arguments)
+
     def with_prior(self, text: object) -> Self:
         """With a user's prior, kept inside the range that the parameter can take."""
         default, prior = self.prior, parse_prior(self.name, text)

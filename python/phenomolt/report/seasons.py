@@ -1,16 +1,14 @@
 """The report of a fit of seasons, and its short form for notebooks."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
+import numpy as np
 import polars as pl
 
 from phenomolt.hsmm.data.sequences import Sequences
-from phenomolt.hsmm.decoding import outputs
+from phenomolt.hsmm.decoding.decoded import Decoded
+from phenomolt.hsmm.decoding.tables import account
+from phenomolt.hsmm.results.fit import Fit
+from phenomolt.hsmm.results.fits import Fits
 from phenomolt.report.page import Page
-
-if TYPE_CHECKING:
-    from phenomolt.hsmm import Fit, Fits
 
 _MOST_FINDINGS = 20
 _MOST_CHANNEL_PLOTS = 6
@@ -34,21 +32,17 @@ _BLACKJAX = (
 )
 
 
-def fit_overview(fit: "Fit") -> Page:
+def fit_overview(fit: Fit) -> Page:
     page = Page(_TITLE)
     page.facts(fit.describe())
     page.findings(fit.warnings)
     page.table(fit.model.by_state(), "Each state's parameters. Stays are in steps.")
-    if fit.is_sequential:
-        page.table(
-            outputs.season_starts(fit.seasons()),
-            "Starts, with 95% intervals.",
-            max_rows=_NOTEBOOK_ROWS,
-        )
+    if fit.decoded.is_sequential:
+        page.table(fit.decoded.starts(), "Starts, with 95% intervals.", max_rows=_NOTEBOOK_ROWS)
     return page
 
 
-def each_overview(each: "Fits") -> Page:
+def each_overview(each: Fits) -> Page:
     page = Page(_TITLE)
     page.facts(each.describe())
     page.table(each.totals(), "Sums over animals.")
@@ -58,22 +52,22 @@ def each_overview(each: "Fits") -> Page:
     return page
 
 
-def fit_page(fit: "Fit") -> Page:
-    from phenomolt.report import seasons_plots
-
-    page = Page(_TITLE)
+def fit_page(fit: Fit) -> Page:
+    page, decoded = Page(_TITLE), fit.decoded
     page.facts(fit.describe())
     page.findings(fit.warnings)
-    _add_seasons(page, [fit], fit.sequences, fit.seasons(), fit.behavior(), fit.decode())
+    _add_seasons(page, decoded)
     page.heading("Parameters")
     page.table(
         fit.summary(),
         "Estimates with 95% intervals. The state is in brackets, and stays are in steps. A dash "
         "marks a value that is fixed, rests on a limit or is not determined by the data.",
     )
-    if any(fit.model.structure.sojourns) and (fit.sequences.count > 1 or not fit.is_sequential):
+    if np.isfinite(decoded.mean_stays).any() and (
+        fit.sequences.count > 1 or not decoded.is_sequential
+    ):
         page.figure(
-            seasons_plots.stays([fit], fit.sequences),
+            fit.plot("stays"),
             "Lengths of the decoded stays (bars) and the fitted sojourn (line). If the bars spread "
             "much wider than the line, try a negative binomial sojourn.",
         )
@@ -84,11 +78,9 @@ def fit_page(fit: "Fit") -> Page:
     return page
 
 
-def each_page(each: "Fits", states: int | None) -> Page:
-    from phenomolt.report import seasons_plots
-
-    sequences, fits = each.chosen(states)
-    states = fits[0].states
+def each_page(each: Fits, states: int | None) -> Page:
+    decoded = each.decoded(states)
+    states = decoded.states
     page = Page(_TITLE)
     page.facts(each.describe() | {"Shown": f"the fits with {states} states"})
     findings = sorted(each.findings(states), key=lambda finding: finding.severity != "warning")
@@ -96,13 +88,11 @@ def each_page(each: "Fits", states: int | None) -> Page:
     page.findings(warnings[:_MOST_FINDINGS])
     if len(warnings) > _MOST_FINDINGS:
         page.paragraph(f"There are {len(warnings) - _MOST_FINDINGS:,} more warnings.", quiet=True)
-    _add_seasons(
-        page, fits, sequences, each.seasons(states), each.behavior(states), each.decode(states)
-    )
+    _add_seasons(page, decoded)
     page.heading("Number of states")
     if len(each.states) > 1:
         page.figure(
-            seasons_plots.aic(each),
+            each.plot("aic"),
             f"AIC by number of states. The sum is lowest at {each.best_states}. AIC tends to favor "
             "more states than have a biological meaning, so weigh it with what you know.",
         )
@@ -116,105 +106,96 @@ def each_page(each: "Fits", states: int | None) -> Page:
         if len(each.states) > 1
         else ""
     )
-    _add_methods(page, fits[0], f"Each animal was fitted alone.{choice}", shared=False)
+    first = next(fit for fit in each.values() if fit.states == states)
+    _add_methods(page, first, f"Each animal was fitted alone.{choice}", shared=False)
     return page
 
 
-def _add_seasons(
-    page: Page,
-    fits: Sequence["Fit"],
-    sequences: Sequences,
-    seasons: pl.DataFrame,
-    behavior: pl.DataFrame,
-    decoded: pl.DataFrame,
-) -> None:
+def _add_seasons(page: Page, decoded: Decoded) -> None:
+    # A notebook's overview has no figure, and loads no matplotlib.
     from phenomolt.report import seasons_plots
     from phenomolt.report.maps import add_maps
 
-    sequential = fits[0].is_sequential
+    sequences, sequential = decoded.sequences, decoded.is_sequential
     page.heading("Seasons" if sequential else "States")
     page.figure(
-        seasons_plots.states(fits, sequences),
+        seasons_plots.states(decoded),
         "The most probable path of each animal. Paler colors are less certain.",
     )
     if sequences.count > 1:
         page.figure(
-            seasons_plots.majority(fits, sequences),
+            seasons_plots.majority(decoded),
             "The state that most animals are in on each day. The height is its share of the "
             "animals that have a record then.",
         )
     page.table(
-        outputs.season_starts(seasons),
+        decoded.starts(),
         "The starts that lie inside the records, with 95% intervals.",
         max_rows=200 if sequential else 20,
     )
     page.heading("Behavior")
     page.figure(
-        seasons_plots.behavior(fits, sequences),
+        seasons_plots.behavior(decoded),
         "Behavior by decoded state. Bars from zero are shares of the rows. Boxes span the "
         "quartiles, with the median in white, and lines span 90% of the values.",
     )
-    page.table(behavior.drop("q05", "q95"), "The observed values in each decoded state.")
+    page.table(decoded.behavior().drop("q05", "q95"), "The observed values in each decoded state.")
     columns = [c for channel in sequences.channels if not channel.levels for c in channel.columns]
     for column in [c for c in columns if sequences.table[c].count()][:_MOST_CHANNEL_PLOTS]:
-        figure = seasons_plots.channel(fits, sequences, column=column)
+        figure = seasons_plots.channel(decoded, column=column)
         page.figure(figure, f"{column} over time, colored by decoded state.")
-    add_maps(page, decoded, id=sequences.reading.id, time=sequences.reading.time)
+    add_maps(
+        page,
+        decoded.rows(probabilities=False),
+        id=sequences.reading.id,
+        time=sequences.reading.time,
+    )
 
 
 def _add_records(page: Page, sequences: Sequences) -> None:
     page.heading("Records")
     page.table(
-        outputs.account(sequences),
+        account(sequences),
         "Every row was used. Gaps are steps without a row, and each channel's column counts its "
         "blank values. Neither adds to the likelihood.",
     )
 
 
-def _add_methods(page: Page, fit: "Fit", sharing: str, *, shared: bool = True) -> None:
+def _add_methods(page: Page, fit: Fit, sharing: str, *, shared: bool = True) -> None:
     model, settings = fit.model, fit.settings
-    shortest = sorted({sojourn.shortest for sojourn in model.structure.sojourns if sojourn})
-    minimum = (
-        f"A stay lasted at least {' or '.join(map(str, shortest))} steps."
-        if max(shortest, default=1) > 1
-        else ""
-    )
-    if (
-        minimum
-        and not shared
-        and settings["min_stay"] is None
-        and settings["init"] in (None, "paper")
-    ):
-        minimum = "A stay lasted at least 2% of the animal's record."
-    start = (
-        "the best split of the record into seasons"
-        if fit.is_sequential
-        else "several clusterings of the rows"
-    )
+    shortest = np.unique(np.array(model.min_stay)[np.isfinite(model.mean_stays)])
+    minimum = ""
+    if (shortest > 1).any():
+        is_default = settings["min_stay"] is None and settings["init"] in (None, "paper")
+        least = f"{' or '.join(map(str, shortest))} steps"
+        least = "2% of the animal's record" if is_default and not shared else least
+        minimum = f"A stay lasted at least {least}."
+    start = "several clusterings of the rows"
     if settings["init"] is not None:
         start = "equal seasons" if settings["init"] == "paper" else "given values"
+    elif fit.decoded.is_sequential:
+        start = "the best split of the record into seasons"
     sentences = [
         f"We fitted a hidden semi-Markov model (Guédon 2003; London et al. 2016) with {fit.states} "
         f"states, {fit.describe_chain()}, using phenomolt {fit.version}.",
         sharing,
         f"The channels, independent given the state, were {fit.describe()['Channels']}.",
         minimum,
-        "The first stay was taken as incomplete." * model.structure.incomplete_first_stay,
+        "The first stay was taken as incomplete." * (model.first_stay == "incomplete"),
         f"These were held fixed: {', '.join(settings['fixed'])}." * bool(settings["fixed"]),
         f"The likelihood was maximized by accelerated EM (Varadhan and Roland 2008), from {start}.",
     ]
     if fit.sampled is None:
         sentences.append(
-            "States were decoded by the Viterbi algorithm. Intervals for boundaries come "
-            "from paths "
-            "drawn at the estimates, and so leave out the uncertainty of the parameters."
+            "States were decoded by the Viterbi algorithm. Intervals for boundaries come from "
+            "paths drawn at the estimates, and so leave out the uncertainty of the parameters."
         )
     else:
+        given = "; ".join(f"{name} ~ {text}" for name, text in settings["priors"].items())
+        priors = f"the priors {given}, and otherwise weak ones," if given else "weak priors"
         sentences.append(
-            "From there, the posterior under weak priors was sampled with BlackJAX "
-            "(Cabezas et al. "
-            f"2024; {fit.sampled.description}; seed {settings['seed']}). States were "
-            "decoded by the "
+            f"From there, the posterior under {priors} was sampled with BlackJAX (Cabezas et al. "
+            f"2024; {fit.sampled.sampler}; seed {settings['seed']}). States were decoded by the "
             "Viterbi algorithm at the posterior mean. Intervals for boundaries come from paths "
             "drawn across the posterior."
         )

@@ -1,24 +1,24 @@
 """Plots of decoded seasons, for one shared fit or for each animal's own."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from phenomolt.arrays import Floats, Integers
+from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
 from phenomolt.hsmm.data.clock import DAY
 from phenomolt.hsmm.data.sequences import Sequences
-from phenomolt.hsmm.decoding import outputs
+from phenomolt.hsmm.decoding.decoded import Decoded
+from phenomolt.hsmm.decoding.tables import season_days
 from phenomolt.report import style
-
-if TYPE_CHECKING:
-    from phenomolt.hsmm import Fit, Fits
+from phenomolt.report.channels import plot_channel
 
 Panels = Axes | Sequence[Axes] | None
 
@@ -28,23 +28,19 @@ _MOST_PANELS = 12
 _STRIP_HEIGHT = 0.74
 
 
-def plot(fits: Sequence["Fit"], sequences: Sequences, kind: str, **options: Any) -> Figure:
-    """`fits` cover the animals of `sequences`, in order."""
+def plot(decoded: Decoded, kind: str, **options: Any) -> Figure:
+    """An option that is None was not given."""
     if kind not in _KINDS:
         raise DataError(
             f"A plot is one of {', '.join(_KINDS)} or, after fit_each, aic; not {kind!r}."
         )
-    return _KINDS[kind](fits, sequences, **options)
+    return _KINDS[kind](decoded, **{k: value for k, value in options.items() if value is not None})
 
 
-def _row_states(fits: Sequence["Fit"]) -> Integers:
-    return np.concatenate([fit.row_states for fit in fits])
-
-
-def _legend(panel: Axes, fit: "Fit") -> None:
-    noun = "Season" if fit.is_sequential else "State"
+def _legend(panel: Axes, decoded: Decoded) -> None:
+    noun = "Season" if decoded.is_sequential else "State"
     patches = [
-        Patch(color=style.color(j), label=f"{noun} {j + 1}") for j in range(min(fit.states, 24))
+        Patch(color=style.color(j), label=f"{noun} {j + 1}") for j in range(min(decoded.states, 24))
     ]
     look = {
         "frameon": False,
@@ -76,19 +72,16 @@ def _time_axis(panel: Axes, sequences: Sequences, days: Floats, origin: Any) -> 
     panel.set_xlabel(f"First of the month, and days since {origin}")
 
 
-def states(
-    fits: Sequence["Fit"], sequences: Sequences, *, origin: Any = None, ax: Panels = None
-) -> Figure:
+def states(decoded: Decoded, *, origin: Any = None, ax: Panels = None) -> Figure:
     """A strip for each animal, which is paler where its state is less certain."""
-    days, origin = outputs.season_days(sequences, origin)
+    sequences = decoded.sequences
+    days, origin = season_days(sequences, origin)
     step = sequences.clock.step / (DAY if sequences.clock.is_calendar else 1)
     height = 1.3 + 0.36 * min(sequences.count, 20)
     figure, (panel,) = style.panels(1, ax, size=(9, height))
-    certainty = np.concatenate(
-        [fit.probabilities[fit.path, np.arange(len(fit.path))] for fit in fits]
-    )
-    palette = np.array([to_rgb(style.color(state)) for state in range(fits[0].states)])
-    colors = 1 - (1 - palette[_row_states(fits) - 1]) * (
+    certainty = decoded.probabilities[decoded.path, np.arange(sequences.size)]
+    palette = np.array([to_rgb(style.color(state)) for state in range(decoded.states)])
+    colors = 1 - (1 - palette[decoded.row_states - 1]) * (
         0.25 + 0.75 * certainty[sequences.steps, None]
     )
     low, high = days.min(), days.max() + step
@@ -116,16 +109,15 @@ def states(
         panel.set_ylabel("Animal, in order of id")
     panel.set(xlim=extent[:2], ylim=extent[2:])
     _time_axis(panel, sequences, days, origin)
-    _legend(panel, fits[0])
+    _legend(panel, decoded)
     return figure
 
 
-def majority(
-    fits: Sequence["Fit"], sequences: Sequences, *, origin: Any = None, ax: Panels = None
-) -> Figure:
+def majority(decoded: Decoded, *, origin: Any = None, ax: Panels = None) -> Figure:
     """The state of most animals on each day. The height is its share of the animals."""
-    days, origin = outputs.season_days(sequences, origin)
-    table = outputs.majority(sequences, _row_states(fits), origin)
+    sequences = decoded.sequences
+    days, origin = season_days(sequences, origin)
+    table = decoded.majority(origin)
     table = table.gather_every(table.height // _MOST_PIXELS + 1)
     figure, (panel,) = style.panels(1, ax, size=(9, 3))
     lefts = table["day"].to_numpy() - sequences.clock.is_calendar
@@ -152,15 +144,15 @@ def majority(
     )
     panel.add_artist(key)
     _time_axis(panel, sequences, days, origin)
-    _legend(panel, fits[0])
+    _legend(panel, decoded)
     return figure
 
 
-def behavior(fits: Sequence["Fit"], sequences: Sequences, *, ax: Panels = None) -> Figure:
+def behavior(decoded: Decoded, *, ax: Panels = None) -> Figure:
     """Shares for 0/1 values. Otherwise the median, the quartiles and the central 90%."""
-    table = outputs.behavior(sequences, _row_states(fits)).drop_nulls("mean")
+    sequences, table = decoded.sequences, decoded.behavior().drop_nulls("mean")
     channels = table.partition_by("channel")[:_MOST_PANELS]
-    shares = {c.label for c in sequences.channels if c.kind == "bernoulli"}
+    shares = {c.label for c in sequences.channels if c.family.support.is_binary}
     shares |= {f"{c.label} = {level}" for c in sequences.channels for level in c.levels}
     columns = min(len(channels), 4)
     figure, axes = style.panels(len(channels), ax, columns=columns, size=(min(9 / columns, 4.5), 3))
@@ -179,89 +171,69 @@ def behavior(fits: Sequence["Fit"], sequences: Sequences, *, ax: Panels = None) 
             panel.use_sticky_edges = False
         panel.set_title(style.label(name), fontsize=10, loc="left")
         panel.set(
-            xlabel="Season" if fits[0].is_sequential else "State",
+            xlabel="Season" if decoded.is_sequential else "State",
             xticks=places[:: len(places) // 12 + 1],
         )
     return figure
 
 
-def stays(fits: Sequence["Fit"], sequences: Sequences, *, ax: Panels = None) -> Figure:
+def stays(decoded: Decoded, *, ax: Panels = None) -> Figure:
     """The lengths of the decoded stays that were seen whole, against the fitted sojourns."""
-    path = np.concatenate([fit.path for fit in fits])
-    animals, numbers, firsts, ends = outputs.stays_on(path, sequences.bounds)
-    whole = ends < sequences.bounds[animals + 1]
-    if fits[0].model.structure.incomplete_first_stay:
-        whole &= firsts > sequences.bounds[animals]
-    means = np.mean([fit.model.mean_stays for fit in fits], axis=0)
+    means, record = decoded.mean_stays, decoded.sequences.lengths.max()
     shown = np.flatnonzero(np.isfinite(means))[:_MOST_PANELS]
     if not len(shown):
         raise DataError("No state of this model can be left, so there are no stays to plot.")
     columns = min(len(shown), 4)
     figure, axes = style.panels(len(shown), ax, columns=columns, size=(min(9 / columns, 4.5), 2.8))
     for panel, state in zip(axes, shown, strict=True):
-        lengths = (ends - firsts)[whole & (numbers == state)]
-        longest = int(
-            min(1.2 * max(lengths.max(initial=1), 1.3 * means[state]) + 2, sequences.lengths.max())
-        )
+        lengths = decoded.whole_stays(state)
+        longest = int(min(1.2 * max(lengths.max(initial=1), 1.3 * means[state]) + 2, record))
         edges = np.arange(0.5, longest + 1 + longest // 30, longest // 30 + 1)
         if len(lengths):
             panel.hist(lengths, edges.tolist(), density=True, color=style.color(state))
-        fitted = np.mean([fit.model.stay_probabilities(longest)[state] for fit in fits], axis=0)
+        fitted = decoded.stay_probabilities(longest)[state]
         panel.plot(np.arange(1, longest + 1), fitted, color=style.BLACK, lw=1.2)
         panel.set_title(f"State {state + 1} (n = {len(lengths):,})", fontsize=10, loc="left")
         panel.set(xlabel="Steps", yticks=[])
     return figure
 
 
-def _decoded(fits: Sequence["Fit"], sequences: Sequences) -> Any:
-    path = np.concatenate([fit.path for fit in fits])
-    return outputs.decoded(sequences, path, np.empty((0, len(path))))
-
-
-def channel(
-    fits: Sequence["Fit"],
-    sequences: Sequences,
-    *,
-    column: str | None = None,
-    ax: Axes | None = None,
-) -> Figure:
+def channel(decoded: Decoded, *, column: str | None = None, ax: Axes | None = None) -> Figure:
     """One column over time, by default the first channel's, colored by state."""
-    from phenomolt.report.channels import plot_channel
-
-    reading, column = sequences.reading, column or sequences.channels[0].columns[0]
-    return plot_channel(
-        _decoded(fits, sequences), column, "state", id=reading.id, time=reading.time, ax=ax
-    )
+    rows, sequences = decoded.rows(probabilities=False), decoded.sequences
+    reading, column = sequences.reading, column or sequences.columns[0]
+    return plot_channel(rows, column, "state", id=reading.id, time=reading.time, ax=ax)
 
 
-def tracks(fits: Sequence["Fit"], sequences: Sequences, *, ax: Axes | None = None) -> Figure:
+def tracks(decoded: Decoded, *, ax: Axes | None = None) -> Figure:
     """A map, from the columns `longitude` and `latitude`."""
     from phenomolt.report.maps import plot_tracks
 
-    reading = sequences.reading
-    return plot_tracks(_decoded(fits, sequences), "state", id=reading.id, time=reading.time, ax=ax)
+    rows, reading = decoded.rows(probabilities=False), decoded.sequences.reading
+    return plot_tracks(rows, "state", id=reading.id, time=reading.time, ax=ax)
 
 
-def aic(each: "Fits", *, ax: Panels = None) -> Figure:
-    """AIC above each animal's lowest, and AIC summed over animals."""
+def aic(
+    by_fit: Mapping[tuple[Any, int], float], totals: pl.DataFrame, *, ax: Panels = None
+) -> Figure:
+    """AIC above each animal's lowest, from its value by animal and states, and summed AIC."""
     figure, (alone, summed) = style.panels(2, ax, columns=2, size=(4.5, 3.4))
-    by_animal: dict[int, list[tuple[int, float]]] = {}
-    for (animal, number), fit in each.fitted.items():
-        by_animal.setdefault(animal, []).append((number, fit.aic))
-    named = len(by_animal) <= len(style.COLORS) and each.sequences.reading.id is not None
+    by_animal: dict[Any, list[tuple[int, float]]] = {}
+    for (animal, number), value in by_fit.items():
+        by_animal.setdefault(animal, []).append((number, value))
+    named = len(by_animal) <= len(style.COLORS) and None not in by_animal
     for place, (animal, pairs) in enumerate(by_animal.items()):
         numbers, values = np.array(pairs).T
         look: dict[str, Any] = {"color": style.GREY, "alpha": 0.4, "lw": 0.8}
         if named:
             look = {
                 "color": style.color(place),
-                "label": style.label(each.sequences.ids[animal]),
+                "label": style.label(animal),
                 "lw": 1.2,
             }
         alone.plot(numbers, values - values.min(), marker="o", ms=3, **look)
     if named:
         alone.legend(frameon=False, fontsize=7)
-    totals = each.totals()
     summed.plot(totals["states"], totals["delta_aic"], marker="o", color=style.BLACK)
     for panel, title in ((alone, "Each animal"), (summed, "Summed over animals")):
         panel.set(xlabel="Number of states", ylabel="AIC above the lowest")

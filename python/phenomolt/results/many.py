@@ -114,9 +114,13 @@ def open_run(options: RunOptions) -> Iterator[Folder | None]:
 
 
 def run_fits(
-    batch: Batch[Job, Result], keys: Sequence[Key], folder: Folder | None, options: RunOptions
+    batch: Batch[Job, Result],
+    keys: Sequence[Key],
+    folder: Folder | None,
+    options: RunOptions,
+    tolerated: tuple[type[BaseException], ...] = (BaseException,),
 ) -> Run[Result]:
-    """Fit each key, in this order. One that fails does not stop the others."""
+    """Fit each key, in this order. A `tolerated` error in one does not stop the others."""
     run = Run[Result]()
     for key in keys:
         if folder is not None and (found := folder.read(batch, key)) is not None:
@@ -135,6 +139,8 @@ def run_fits(
         for done in outcomes:
             task = done.job
             if done.error is not None:
+                if not isinstance(done.error, tolerated):
+                    raise done.error
                 # A traceback would keep the job's data alive.
                 run.failures[task.key] = Done(None, None, done.error.with_traceback(None))
                 continue

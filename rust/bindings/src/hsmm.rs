@@ -1,286 +1,234 @@
 //! Python's view of hidden semi-Markov models. Shapes are checked here, and values in Python.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
-use phenomolt_hsmm::coordinates::Rule;
-use phenomolt_hsmm::{Impossible, Posterior, Problem};
-use phenomolt_numerics::Density;
-use pyo3::create_exception;
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods};
+use phenomolt_hsmm::{Constraint, Hsmm, Impossible, Likelihood};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::arrays::{Column, Vector, owned};
 use crate::density::PyDensity;
+use crate::interrupts::Interrupts;
+use crate::model::PyLayout;
 
-mod parts;
+mod channels;
+mod series;
+mod sojourns;
 
-type Vector<'py, T = f64> = Bound<'py, PyArray1<T>>;
+use channels::{ChannelArgument, FamilyError};
+use sojourns::SojournArgument;
 
-create_exception!(
-    _core,
-    ImpossibleSequence,
-    PyValueError,
-    "No path explains a sequence."
-);
-
-fn impossible(Impossible(sequence): Impossible) -> PyErr {
-    ImpossibleSequence::new_err(sequence)
-}
-
-fn require(condition: bool, message: &'static str) -> PyResult<()> {
+fn require(condition: bool, otherwise: &'static str) -> PyResult<()> {
     condition
         .then_some(())
-        .ok_or_else(|| PyValueError::new_err(message))
+        .ok_or_else(|| PyValueError::new_err(otherwise))
+}
+
+#[derive(FromPyObject)]
+struct ConstraintArgument {
+    #[pyo3(attribute("is_free"))]
+    free: bool,
+    lower: f64,
+    upper: f64,
+    scale: f64,
+}
+
+#[pyclass(module = "phenomolt._core", frozen, get_all)]
+struct Climb {
+    coordinates: Py<PyArray1<f64>>,
+    history: Py<PyArray1<f64>>,
+    converged: bool,
 }
 
 #[pyclass(module = "phenomolt._core", frozen)]
-struct HsmmProblem(Arc<Problem>);
+struct HsmmLikelihood {
+    model: Arc<Hsmm>,
+    family_error: FamilyError,
+    /// Makes the exception for the sequence, by its index, that no path explains.
+    impossible: Py<PyAny>,
+}
 
-impl HsmmProblem {
-    fn coordinates(&self, array: PyReadonlyArray1<f64>) -> PyResult<Vec<f64>> {
-        let coordinates = array.as_array().to_vec();
+impl HsmmLikelihood {
+    fn coordinates(&self, given: Column) -> PyResult<Vec<f64>> {
+        let coordinates = owned(given);
         require(
-            coordinates.len() == self.0.size(),
+            coordinates.len() == self.model.size(),
             "wrong number of coordinates",
         )?;
-        require(
-            coordinates.iter().all(|value| !value.is_nan()),
-            "a coordinate is not a number",
-        )?;
+        let are_numbers = coordinates.iter().all(|value| !value.is_nan());
+        require(are_numbers, "a coordinate is not a number")?;
         Ok(coordinates)
     }
 
-    /// Rows are (free, lower, upper, centre, scale, prior).
-    fn rules(&self, table: PyReadonlyArray2<f64>) -> PyResult<Vec<Rule>> {
-        let table = table.as_array();
-        require(table.dim() == (self.0.size(), 6), "wrong shape of rules")?;
-        let rule = |row: numpy::ndarray::ArrayView1<f64>| Rule {
-            free: row[0] != 0.0,
-            lower: row[1],
-            upper: row[2],
-            centre: row[3],
-            scale: row[4],
-            prior: row[5],
+    fn constraints(&self, given: Vec<ConstraintArgument>) -> PyResult<Vec<Constraint>> {
+        require(
+            given.len() == self.model.size(),
+            "wrong number of constraints",
+        )?;
+        let constraint = |given: ConstraintArgument| Constraint {
+            free: given.free,
+            lower: given.lower,
+            upper: given.upper,
+            scale: given.scale,
         };
-        Ok(table.rows().into_iter().map(rule).collect())
+        Ok(given.into_iter().map(constraint).collect())
+    }
+
+    /// Works on the model at these coordinates, without the interpreter.
+    fn run<T: Send>(
+        &self,
+        coordinates: Column,
+        work: impl FnOnce(&Hsmm, &[f64]) -> Result<T, Impossible> + Send,
+    ) -> PyResult<T> {
+        let (py, coordinates) = (coordinates.py(), self.coordinates(coordinates)?);
+        let outcome = py.detach(|| work(&self.model, &coordinates));
+        self.family_error.check()?;
+        outcome.or_else(|Impossible(sequence)| {
+            let exception = self.impossible.bind(py).call1((sequence,))?;
+            Err(PyErr::from_value(exception))
+        })
     }
 }
 
 #[pymethods]
-impl HsmmProblem {
+impl HsmmLikelihood {
     #[new]
     fn new(
-        py: Python<'_>,
         lengths: Vec<usize>,
-        channels: Vec<parts::ChannelParts<'_>>,
-        sojourns: Vec<Option<parts::SojournParts>>,
-        known: PyReadonlyArray1<i64>,
+        channels: Vec<ChannelArgument>,
+        sojourns: Vec<Option<SojournArgument>>,
+        known: Column<i64>,
         incomplete_first_stay: bool,
+        impossible: Py<PyAny>,
     ) -> PyResult<Self> {
-        require(
-            lengths.iter().all(|&length| length > 0),
-            "a sequence is empty",
-        )?;
+        let (rows, known) = (lengths.iter().sum(), known.as_array());
+        require(rows > 0 && !lengths.contains(&0), "a sequence is empty")?;
         require((1..255).contains(&sojourns.len()), "wrong number of states")?;
-        let mut rows = 0;
-        let mut sequences = Vec::new();
-        for length in lengths {
-            sequences.push(rows..rows + length);
-            rows += length;
-        }
-        let known = known.as_array();
         require(
-            rows > 0 && known.len() == rows,
+            known.len() == rows,
             "known states must have one entry a row",
         )?;
-        let labelled = known.iter().enumerate().filter(|(_, state)| **state >= 0);
-        Ok(Self(Arc::new(Problem {
-            sequences,
-            channels: channels
-                .into_iter()
-                .map(|parts| parts.build(py, rows))
-                .collect::<PyResult<_>>()?,
-            sojourns: sojourns
-                .iter()
-                .map(|parts| parts.as_ref().map(|parts| parts.build()).transpose())
-                .collect::<PyResult<_>>()?,
-            known: labelled
-                .map(|(row, &state)| (row, state as usize))
-                .collect(),
-            incomplete_first_stay,
-        })))
+        let state_of = |(row, &state)| Some((row, usize::try_from(state).ok()?));
+        let known = known.iter().enumerate().filter_map(state_of).collect();
+
+        let family_error = FamilyError::default();
+        let channel = |given: ChannelArgument| given.build(rows, &family_error);
+        let channels = channels.into_iter().map(channel).collect::<PyResult<_>>()?;
+        let sojourn =
+            |given: Option<SojournArgument>| given.map(SojournArgument::build).transpose();
+        let sojourns = sojourns.into_iter().map(sojourn).collect::<PyResult<_>>()?;
+        let model = Hsmm::new(&lengths, channels, sojourns, known, incomplete_first_stay);
+        Ok(Self {
+            model: Arc::new(model),
+            family_error,
+            impossible,
+        })
     }
 
-    fn log_likelihoods<'py>(
-        &self,
-        py: Python<'py>,
-        coordinates: PyReadonlyArray1<f64>,
-    ) -> PyResult<Vector<'py>> {
-        let coordinates = self.coordinates(coordinates)?;
-        let values = py
-            .detach(|| self.0.log_likelihoods(&coordinates))
-            .map_err(impossible)?;
-        Ok(values.into_pyarray(py))
+    fn log_likelihoods<'py>(&self, coordinates: Column<'py>) -> PyResult<Vector<'py>> {
+        let py = coordinates.py();
+        Ok(self
+            .run(coordinates, Hsmm::log_likelihoods)?
+            .into_pyarray(py))
     }
 
-    fn smooth<'py>(
-        &self,
-        py: Python<'py>,
-        coordinates: PyReadonlyArray1<f64>,
-    ) -> PyResult<Vec<Vector<'py>>> {
-        let coordinates = self.coordinates(coordinates)?;
-        let decoded = py
-            .detach(|| self.0.smooth(&coordinates))
-            .map_err(impossible)?;
-        Ok(decoded
-            .probabilities
-            .into_iter()
-            .map(|state| state.into_pyarray(py))
-            .collect())
+    fn probabilities<'py>(&self, coordinates: Column<'py>) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let py = coordinates.py();
+        let mut shares = self.run(coordinates, Hsmm::probabilities)?.concat();
+        // Rounding can leave a certain state just above 1.
+        shares.iter_mut().for_each(|share| *share = share.min(1.0));
+        shares
+            .into_pyarray(py)
+            .reshape([self.model.states(), self.model.rows()])
     }
 
-    fn best_path<'py>(
-        &self,
-        py: Python<'py>,
-        coordinates: PyReadonlyArray1<f64>,
-    ) -> PyResult<(Vector<'py, u8>, Vector<'py>)> {
-        let coordinates = self.coordinates(coordinates)?;
-        let (path, values) = py
-            .detach(|| self.0.best_path(&coordinates))
-            .map_err(impossible)?;
-        Ok((path.into_pyarray(py), values.into_pyarray(py)))
+    fn best_path<'py>(&self, coordinates: Column<'py>) -> PyResult<Bound<'py, PyArray1<u8>>> {
+        let py = coordinates.py();
+        let (path, _) = self.run(coordinates, Hsmm::best_path)?;
+        Ok(path.into_pyarray(py))
+    }
+
+    fn best_path_log_probability(&self, coordinates: Column) -> PyResult<f64> {
+        let (_, log_probability) = self.run(coordinates, Hsmm::best_path)?;
+        Ok(log_probability)
     }
 
     fn sample_paths<'py>(
         &self,
-        py: Python<'py>,
-        coordinates: PyReadonlyArray1<f64>,
+        coordinates: Column<'py>,
         count: usize,
         seed: u64,
-    ) -> PyResult<Vector<'py, u8>> {
-        let coordinates = self.coordinates(coordinates)?;
-        let paths = py
-            .detach(|| self.0.sample_paths(&coordinates, count, seed))
-            .map_err(impossible)?;
-        Ok(paths.into_pyarray(py))
+    ) -> PyResult<Bound<'py, PyArray2<u8>>> {
+        let py = coordinates.py();
+        let paths = self.run(coordinates, |model, at| model.sample_paths(at, count, seed))?;
+        paths.into_pyarray(py).reshape([count, self.model.rows()])
     }
 
-    fn refine<'py>(
+    fn climb(
         &self,
-        py: Python<'py>,
-        start: PyReadonlyArray1<f64>,
-        rules: PyReadonlyArray2<f64>,
+        start: Column,
+        constraints: Vec<ConstraintArgument>,
         tolerance: f64,
         most_passes: usize,
-    ) -> PyResult<(Vector<'py>, Vector<'py>, bool)> {
-        let (start, rules) = (self.coordinates(start)?, self.rules(rules)?);
-        let (mut signals, mut checked) = (Ok(()), Instant::now());
+        check_stop: Py<PyAny>,
+    ) -> PyResult<Climb> {
+        let (py, constraints) = (start.py(), self.constraints(constraints)?);
+        let (mut interrupts, mut interruption) = (Interrupts::new(Some(&check_stop)), None);
         let proceed = |passes| {
-            if signals.is_ok() && checked.elapsed() > Duration::from_millis(200) {
-                (signals, checked) = (Python::attach(|py| py.check_signals()), Instant::now());
-            }
-            signals.is_ok() && passes < most_passes
+            interruption = interruption.take().or_else(|| interrupts.check().err());
+            interruption.is_none() && passes < most_passes
         };
-        let refined = py.detach(|| self.0.refine(&start, &rules, tolerance, proceed));
-        let refined = signals.and(refined.map_err(impossible))?;
-        Ok((
-            refined.coordinates.into_pyarray(py),
-            refined.history.into_pyarray(py),
-            refined.converged,
-        ))
+        let climb = self.run(start, |model, start| {
+            model.climb(start, &constraints, tolerance, proceed)
+        });
+        let climb = interruption.map_or(climb, Err)?;
+        Ok(Climb {
+            coordinates: climb.coordinates.into_pyarray(py).unbind(),
+            history: climb.history.into_pyarray(py).unbind(),
+            converged: climb.converged,
+        })
     }
 
     fn fit_labels<'py>(
         &self,
-        py: Python<'py>,
-        labels: PyReadonlyArray1<u8>,
-        base: PyReadonlyArray1<f64>,
-        rules: PyReadonlyArray2<f64>,
+        labels: Column<u8>,
+        base: Column<'py>,
+        constraints: Vec<ConstraintArgument>,
     ) -> PyResult<Vector<'py>> {
-        let (labels, base, rules) = (
-            labels.as_array().to_vec(),
-            self.coordinates(base)?,
-            self.rules(rules)?,
-        );
+        let (py, labels, constraints) = (base.py(), owned(labels), self.constraints(constraints)?);
         require(
-            labels.len() == self.0.rows(),
+            labels.len() == self.model.rows(),
             "labels must have one entry a row",
         )?;
-        Ok(py
-            .detach(|| self.0.fit_labels(&labels, &base, &rules))
-            .into_pyarray(py))
+        let fitted = self.run(base, |model, base| {
+            Ok(model.fit_labels(&labels, base, &constraints))
+        })?;
+        Ok(fitted.into_pyarray(py))
     }
 
-    fn breaches<'py>(
-        &self,
-        py: Python<'py>,
-        coordinates: PyReadonlyArray1<f64>,
-    ) -> PyResult<Vector<'py, bool>> {
+    fn below_floor<'py>(&self, coordinates: Column<'py>) -> PyResult<Bound<'py, PyArray1<bool>>> {
+        let py = coordinates.py();
         Ok(self
-            .0
-            .breaches(&self.coordinates(coordinates)?)
+            .model
+            .below_floor(&self.coordinates(coordinates)?)
             .into_pyarray(py))
     }
 
-    fn posterior(
-        &self,
-        base: PyReadonlyArray1<f64>,
-        rules: PyReadonlyArray2<f64>,
-        with_priors: bool,
-    ) -> PyResult<HsmmPosterior> {
-        Ok(HsmmPosterior(Posterior::new(
-            self.0.clone(),
-            self.coordinates(base)?,
-            self.rules(rules)?,
-            with_priors,
-        )))
-    }
-}
-
-#[pyclass(module = "phenomolt._core", frozen)]
-struct HsmmPosterior(Posterior);
-
-#[pymethods]
-impl HsmmPosterior {
-    fn density(&self) -> PyDensity {
-        PyDensity::new(self.0.clone())
-    }
-
-    fn indices(&self) -> Vec<usize> {
-        self.0.indices()
-    }
-
-    fn start<'py>(&self, py: Python<'py>) -> Vector<'py> {
-        self.0.start().into_pyarray(py)
-    }
-
-    /// The coordinates of each row of `positions`, one after another.
-    fn coordinates<'py>(
-        &self,
-        py: Python<'py>,
-        positions: PyReadonlyArray2<f64>,
-    ) -> PyResult<Vector<'py>> {
-        let positions = positions.as_array();
-        require(
-            positions.ncols() == self.0.dimension(),
-            "wrong number of columns",
-        )?;
-        let rows = positions
-            .rows()
-            .into_iter()
-            .flat_map(|row| self.0.coordinates(&row.to_vec()));
-        Ok(rows.collect::<Vec<_>>().into_pyarray(py))
+    fn posterior(&self, layout: &PyLayout) -> PyResult<PyDensity> {
+        let likelihood = Likelihood {
+            model: self.model.clone(),
+            with_barriers: layout.is_bayesian(),
+        };
+        Ok(self
+            .family_error
+            .watch(layout.posterior(Arc::new(likelihood))?))
     }
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add(
-        "ImpossibleSequence",
-        module.py().get_type::<ImpossibleSequence>(),
-    )?;
-    module.add_class::<HsmmProblem>()?;
-    module.add_class::<HsmmPosterior>()?;
-    module.add_function(wrap_pyfunction!(parts::describe_sojourn, module)?)?;
-    module.add_function(wrap_pyfunction!(parts::best_splits, module)?)
+    module.add_class::<Climb>()?;
+    module.add_class::<HsmmLikelihood>()?;
+    series::register(module)?;
+    sojourns::register(module)
 }

@@ -23,6 +23,10 @@ pub fn refuse(error: ModelError) -> PyErr {
 pub struct PyLayout(Arc<Layout>);
 
 impl PyLayout {
+    pub fn is_bayesian(&self) -> bool {
+        self.0.bayesian
+    }
+
     /// What a model's own class returns from `posterior(layout)`.
     pub fn posterior<L: Density>(&self, likelihood: Arc<L>) -> PyResult<PyDensity> {
         let posterior = Posterior::new(likelihood, self.0.clone());

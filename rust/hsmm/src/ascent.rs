@@ -1,6 +1,8 @@
 //! A small bounded Newton ascent, for M-steps that have no closed form.
 
-use crate::coordinates::Rule;
+use phenomolt_linalg::solve_positive;
+
+use crate::constraint::{Constraint, any_free};
 
 const MOST_STEPS: usize = 6;
 const MOST_RETREATS: usize = 8;
@@ -9,92 +11,61 @@ const DIFFERENCE: f64 = 1e-5;
 const STRIDE: f64 = 2.0;
 const SMALLEST_GAIN: f64 = 1e-9;
 
-/// Solves (matrix + ridge) x = right, unless that matrix is not positive definite.
-fn solve(matrix: &[Vec<f64>], ridge: f64, right: &[f64]) -> Option<Vec<f64>> {
-    let (mut rows, mut solution) = (matrix.to_vec(), right.to_vec());
-    for (index, row) in rows.iter_mut().enumerate() {
-        row[index] += ridge;
-    }
-    for pivot in 0..rows.len() {
-        let leader = rows[pivot].clone();
-        if leader[pivot].is_nan() || leader[pivot] <= 0.0 {
-            return None;
+/// Newton's step, with the least ridge that makes the curvature positive definite.
+fn newton_step(curvature: &[f64], slopes: &[f64]) -> Option<Vec<f64>> {
+    let mut ridges = std::iter::once(0.0).chain((-6..12).map(|power| 10_f64.powi(power)));
+    ridges.find_map(|ridge| {
+        let mut ridged = curvature.to_vec();
+        for diagonal in ridged.iter_mut().step_by(slopes.len() + 1) {
+            *diagonal += ridge;
         }
-        for other in (0..rows.len()).filter(|&other| other != pivot) {
-            let factor = rows[other][pivot] / leader[pivot];
-            solution[other] -= factor * solution[pivot];
-            rows[other]
-                .iter_mut()
-                .zip(&leader)
-                .for_each(|(entry, led)| *entry -= factor * led);
-        }
-    }
-    Some(
-        solution
-            .iter()
-            .enumerate()
-            .map(|(index, value)| value / rows[index][index])
-            .collect(),
-    )
+        solve_positive(&ridged, slopes)
+    })
 }
 
 /// Raises `objective`, which returns its value and writes its gradient. It never lowers it.
-pub fn ascend(point: &mut [f64], rules: &[Rule], objective: impl Fn(&[f64], &mut [f64]) -> f64) {
-    if !rules.iter().any(|rule| rule.free) {
+pub fn ascend(
+    point: &mut [f64],
+    constraints: &[Constraint],
+    mut objective: impl FnMut(&[f64], &mut [f64]) -> f64,
+) {
+    if !any_free(constraints) {
         return;
     }
+    let scale = |index: usize| constraints[index].scale;
     let (mut gradient, mut nearby) = (vec![0.0; point.len()], vec![0.0; point.len()]);
     let mut value = objective(point, &mut gradient);
     for _ in 0..MOST_STEPS {
-        let can_move = |&index: &usize| {
-            let (rule, at, slope) = (&rules[index], point[index], gradient[index]);
-            let room = if slope > 0.0 {
-                at < rule.upper
-            } else {
-                at > rule.lower
-            };
-            rule.free && room && slope.is_finite()
-        };
+        let can_move =
+            |&index: &usize| constraints[index].can_follow(point[index], gradient[index]);
         let moving: Vec<usize> = (0..point.len()).filter(can_move).collect();
-        let slopes: Vec<f64> = moving
-            .iter()
-            .map(|&i| gradient[i] * rules[i].scale)
-            .collect();
+        let slopes: Vec<f64> = moving.iter().map(|&i| gradient[i] * scale(i)).collect();
         if slopes.iter().all(|slope| slope.abs() < 1e-7) {
             return;
         }
-        let mut trial = point.to_vec();
-        let mut curvature = Vec::new();
+
+        let (mut trial, mut curvature) = (point.to_vec(), Vec::new());
         for &index in &moving {
-            trial[index] += DIFFERENCE * rules[index].scale;
+            trial[index] += DIFFERENCE * scale(index);
             objective(&trial, &mut nearby);
             trial[index] = point[index];
-            let change = |&i: &usize| (gradient[i] - nearby[i]) * rules[i].scale / DIFFERENCE;
-            curvature.push(moving.iter().map(change).collect());
+            let change = |&i: &usize| (gradient[i] - nearby[i]) * scale(i) / DIFFERENCE;
+            curvature.extend(moving.iter().map(change));
         }
-        let ridges = std::iter::once(0.0).chain((-6..12).map(|power| 10_f64.powi(power)));
-        let Some(step) = ridges
-            .filter_map(|ridge| solve(&curvature, ridge, &slopes))
-            .next()
-        else {
+        let Some(step) = newton_step(&curvature, &slopes) else {
             return;
         };
-        let promise: f64 = step
-            .iter()
-            .zip(&slopes)
-            .map(|(step, slope)| step * slope)
-            .sum();
+
+        let promise: f64 = step.iter().zip(&slopes).map(|(a, b)| a * b).sum();
         let mut length = STRIDE / step.iter().fold(STRIDE, |most, step| most.max(step.abs()));
         for retreats in 0.. {
-            if (promise * length).is_nan()
-                || promise * length < SMALLEST_GAIN
-                || retreats > MOST_RETREATS
-            {
+            let is_worthwhile = promise * length >= SMALLEST_GAIN;
+            if !is_worthwhile || retreats > MOST_RETREATS {
                 return;
             }
             for (&index, step) in moving.iter().zip(&step) {
                 trial[index] =
-                    rules[index].clamp(point[index] + length * step * rules[index].scale);
+                    constraints[index].clamp(point[index] + length * step * scale(index));
             }
             let reached = objective(&trial, &mut nearby);
             if reached > value {

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use phenomolt_model::correlation::Differentiable;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Dual {
     pub value: f64,
@@ -26,27 +28,42 @@ pub fn digamma(mut x: f64) -> f64 {
     shifted + x.ln() - 0.5 / x - series.iter().fold(0.0, |sum, term| (sum + term) * square)
 }
 
+/// These values without slopes, in `buffer`.
+pub fn constants<'a>(values: &[f64], buffer: &'a mut Vec<Dual>) -> &'a mut [Dual] {
+    buffer.clear();
+    buffer.extend(values.iter().copied().map(Dual::from));
+    buffer
+}
+
 /// The value of `function` at `point`; its gradient is written, one pass for each entry.
 pub fn differentiate(
     point: &[f64],
     gradient: &mut [f64],
-    function: impl Fn(&[Dual]) -> Dual,
+    buffer: &mut Vec<Dual>,
+    mut function: impl FnMut(&[Dual]) -> Dual,
 ) -> f64 {
-    let mut arguments = Dual::constants(point);
+    let arguments = constants(point, buffer);
     let mut value = 0.0;
     for (index, slope) in gradient.iter_mut().enumerate() {
         arguments[index].slope = 1.0;
-        let result = function(&arguments);
-        (value, *slope, arguments[index].slope) = (result.value, result.slope, 0.0);
+        let result = function(arguments);
+        arguments[index].slope = 0.0;
+        (value, *slope) = (result.value, result.slope);
     }
     value
 }
 
-impl Dual {
-    pub fn constants(values: &[f64]) -> Vec<Self> {
-        values.iter().map(|&value| value.into()).collect()
+impl Differentiable for Dual {
+    fn value(self) -> f64 {
+        self.value
     }
 
+    fn map(self, value: f64, derivative: f64) -> Self {
+        self.through(value, || derivative)
+    }
+}
+
+impl Dual {
     fn through(self, value: f64, derivative: impl FnOnce() -> f64) -> Self {
         let slope = if self.slope == 0.0 {
             0.0
@@ -71,15 +88,6 @@ impl Dual {
 
     pub fn cos(self) -> Self {
         self.through(self.value.cos(), || -self.value.sin())
-    }
-
-    pub fn tanh(self) -> Self {
-        self.through(self.value.tanh(), || self.value.cosh().powi(-2))
-    }
-
-    pub fn sech(self) -> Self {
-        let value = 1.0 / self.value.cosh();
-        self.through(value, || -value * self.value.tanh())
     }
 
     pub fn ln_gamma(self) -> Self {

@@ -1,104 +1,126 @@
 //! Maximum likelihood by EM, accelerated by SQUAREM (Varadhan & Roland 2008).
 
-use crate::channels::{self, adopt_guarded};
-use crate::coordinates::{Rule, adopt, apportion};
-use crate::problem::{Impossible, Problem, Workspace};
+use std::ops::Range;
+
+use crate::channels::{self, move_within_limits};
+use crate::constraint::{Constraint, hold, maximize_simplex, move_within_bounds};
+use crate::hsmm::{Hsmm, Impossible, Workspace};
 use crate::recursion::Counts;
 
-pub struct Refined {
+/// Where EM ended, and how it got there.
+pub struct Climb {
     pub coordinates: Vec<f64>,
     /// The log-likelihood at the start and after each accepted step.
     pub history: Vec<f64>,
     pub converged: bool,
 }
 
-impl Problem {
+impl Hsmm {
     /// The M-step for the workspace's occupancy and counts.
-    fn maximize(&self, coordinates: &[f64], rules: &[Rule], workspace: &Workspace) -> Vec<f64> {
-        let (mut next, counts, states) = (coordinates.to_vec(), &workspace.counts, self.states());
-        apportion(&mut next[..states], &counts.initial, &rules[..states]);
-        for (from, moves) in counts.transitions.chunks(states).enumerate() {
-            let span = self.transition_span(from);
-            apportion(&mut next[span.clone()], moves, &rules[span]);
+    fn maximize(
+        &self,
+        coordinates: &[f64],
+        constraints: &[Constraint],
+        work: &mut Workspace,
+    ) -> Vec<f64> {
+        let (mut next, counts) = (coordinates.to_vec(), &work.counts);
+        let span = self.spans.initial();
+        maximize_simplex(&mut next[span.clone()], &counts.initial, &constraints[span]);
+        for (from, moves) in counts.transitions.chunks(self.states()).enumerate() {
+            let span = self.spans.transitions_from(from);
+            maximize_simplex(&mut next[span.clone()], moves, &constraints[span]);
         }
         for (state, sojourn, span) in self.sojourn_blocks() {
-            sojourn.improve(&mut next[span.clone()], &counts.stays[state], &rules[span]);
+            let (own, constraints) = (&mut next[span.clone()], &constraints[span]);
+            sojourn.improve(own, &counts.stays[state], constraints, &mut work.sojourn);
         }
         for (state, channel, span) in self.channel_blocks() {
+            let (own, constraints) = (&mut next[span.clone()], &constraints[span]);
+            channel.statistics(&work.occupancy[state], &mut work.statistics);
             channels::improve(
                 channel,
-                &mut next[span.clone()],
-                &workspace.occupancy[state],
-                &rules[span],
+                own,
+                &work.statistics,
+                constraints,
+                &mut work.channel,
             );
         }
         next
     }
 
-    /// `coordinates` with the free ones moved to `proposal`, as far as bounds and guards allow.
-    fn admit(&self, coordinates: &[f64], proposal: &[f64], rules: &[Rule]) -> Vec<f64> {
-        let mut admitted = coordinates.to_vec();
-        adopt(&mut admitted, proposal, rules);
+    /// The groups of coordinates that are logs of probabilities that sum to one.
+    fn simplices(&self) -> Vec<Range<usize>> {
+        let mut simplices = vec![self.spans.initial()];
+        simplices.extend((0..self.states()).map(|from| self.spans.transitions_from(from)));
+        for (_, sojourn, span) in self.sojourn_blocks() {
+            simplices.extend(sojourn.family.is_simplex().then_some(span));
+        }
         for (_, channel, span) in self.channel_blocks() {
-            adopt_guarded(
-                channel,
-                &mut admitted[span.clone()],
-                &proposal[span.clone()],
-                &rules[span],
-            );
+            let shares = channel.simplex();
+            simplices.push(span.start + shares.start..span.start + shares.end);
+        }
+        simplices
+    }
+
+    /// `coordinates` with the free ones moved to `proposal`, as far as bounds and floors allow.
+    fn project(
+        &self,
+        coordinates: &[f64],
+        proposal: &[f64],
+        constraints: &[Constraint],
+    ) -> Vec<f64> {
+        let mut moved = coordinates.to_vec();
+        move_within_bounds(&mut moved, proposal, constraints);
+        for (_, channel, span) in self.channel_blocks() {
+            let (own, proposal) = (&mut moved[span.clone()], &proposal[span.clone()]);
+            move_within_limits(channel, own, proposal, &constraints[span]);
         }
         for span in self.simplices() {
-            let shares: Vec<f64> = admitted[span.clone()].iter().map(|log| log.exp()).collect();
-            apportion(&mut admitted[span.clone()], &shares, &rules[span]);
+            let shares: Vec<f64> = moved[span.clone()].iter().map(|log| log.exp()).collect();
+            maximize_simplex(&mut moved[span.clone()], &shares, &constraints[span]);
         }
-        admitted
+        moved
     }
 
     /// Runs EM from `start` until less than `tolerance` is left to gain, or `proceed` says to stop.
     /// The tolerance applies to each 10,000 units of log-likelihood, and to at least that many.
     ///
     /// `proceed` is given the number of passes over the data so far.
-    pub fn refine(
+    pub fn climb(
         &self,
         start: &[f64],
-        rules: &[Rule],
+        constraints: &[Constraint],
         tolerance: f64,
         mut proceed: impl FnMut(usize) -> bool,
-    ) -> Result<Refined, Impossible> {
-        let (mut workspace, mut passes) = (Workspace::default(), 0);
+    ) -> Result<Climb, Impossible> {
+        let (mut work, mut passes) = (Workspace::default(), 0);
         let mut step = |point: &[f64], passes: &mut usize| -> Result<(f64, Vec<f64>), Impossible> {
             *passes += 1;
-            let value = self.expect(point, &mut workspace)?.iter().sum();
-            Ok((value, self.maximize(point, rules, &workspace)))
+            let value = self.expect(point, &mut work)?;
+            Ok((value, self.maximize(point, constraints, &mut work)))
         };
-        let mut coordinates = self.admit(start, start, rules);
+        let mut coordinates = self.project(start, start, constraints);
         let (value, mut next) = step(&coordinates, &mut passes)?;
         let (mut history, mut reach, mut last_gain) = (vec![value], 4.0, f64::NAN);
         while proceed(passes) {
             let (value, after_next) = step(&next, &mut passes)?;
             let gain = value - history[history.len() - 1];
             history.push(value);
-            // Where gains shrink quickly, what is left is about the next one.
-            let shrinking = gain / last_gain;
-            let left = if shrinking < 0.1 {
-                gain * shrinking.max(0.02)
-            } else {
-                gain
-            };
-            last_gain = gain;
-            if left < tolerance * (1e-4 * value.abs()).max(1.0) + 1e-13 * value.abs() {
-                return Ok(Refined {
+            let negligible = tolerance * (1e-4 * value.abs()).max(1.0) + 1e-13 * value.abs();
+            if left_to_gain(gain, last_gain) < negligible {
+                return Ok(Climb {
                     coordinates: next,
                     history,
                     converged: true,
                 });
             }
-            let leap = extrapolate([&coordinates, &next, &after_next], rules, reach);
+            last_gain = gain;
+            let leap = extrapolate([&coordinates, &next, &after_next], constraints, reach);
             (coordinates, next) = (next, after_next);
             let Some(leap) = leap.filter(|_| proceed(passes)) else {
                 continue;
             };
-            let leap = self.admit(&coordinates, &leap, rules);
+            let leap = self.project(&coordinates, &leap, constraints);
             match step(&leap, &mut passes) {
                 Ok((reached, onward)) if reached > value => {
                     history.push(reached);
@@ -108,7 +130,7 @@ impl Problem {
                 _ => reach = (reach / 4.0).max(2.0),
             }
         }
-        Ok(Refined {
+        Ok(Climb {
             coordinates,
             history,
             converged: false,
@@ -117,24 +139,29 @@ impl Problem {
 
     /// Coordinates that fit a guessed state for each row. A label that is no state marks a row
     /// that is not to be used. What the labels do not settle comes from `base`.
-    pub fn fit_labels(&self, labels: &[u8], base: &[f64], rules: &[Rule]) -> Vec<f64> {
+    pub fn fit_labels(&self, labels: &[u8], base: &[f64], constraints: &[Constraint]) -> Vec<f64> {
+        let mut work = Workspace::default();
+        self.count_labels(labels, &mut work.counts);
+        for state in 0..self.states() {
+            let is_member = |&label| f64::from(usize::from(label) == state);
+            work.occupancy.push(labels.iter().map(is_member).collect());
+        }
+        let (mut start, mut constraints) = (base.to_vec(), constraints.to_vec());
+        for (state, sojourn, span) in self.sojourn_blocks() {
+            let (own, constraints) = (&mut start[span.clone()], &mut constraints[span]);
+            sojourn.guess(own, &work.counts.stays[state], constraints);
+            hold(constraints);
+        }
+        self.maximize(&start, &constraints, &mut work)
+    }
+
+    fn count_labels(&self, labels: &[u8], counts: &mut Counts) {
         let states = self.states();
-        let stays = |rows: &std::ops::Range<usize>| labels[rows.clone()].chunk_by(|a, b| a == b);
-        let longest = self
-            .sequences
-            .iter()
-            .flat_map(stays)
-            .map(<[u8]>::len)
-            .max()
-            .unwrap_or(1);
-        let shortest = |state: usize| self.sojourns[state].map_or(1, |sojourn| sojourn.shortest);
-        let mut workspace = Workspace::default();
-        workspace.counts = Counts::new(
-            &(0..states)
-                .map(|state| longest.max(shortest(state)))
-                .collect::<Vec<_>>(),
-        );
-        let counts = &mut workspace.counts;
+        let stays = |rows: &Range<usize>| labels[rows.clone()].chunk_by(|a, b| a == b);
+        let lengths = self.sequences.iter().flat_map(stays).map(<[u8]>::len);
+        let longest = lengths.max().unwrap_or(1);
+        let shortest = |state: usize| self.sojourns[state].as_ref().map_or(1, |s| s.shortest);
+        counts.reset((0..states).map(|state| longest.max(shortest(state))));
         // A move that the labels never make must not start out impossible.
         counts.initial.fill(1.0);
         counts.transitions.fill(0.5);
@@ -143,7 +170,7 @@ impl Problem {
             for stay in stays(rows) {
                 let state = Some(usize::from(stay[0])).filter(|&state| state < states);
                 if let Some(state) = state {
-                    counts.stays[state].add(stay.len().max(shortest(state)), false, true, 1.0);
+                    counts.stays[state].completed[stay.len().max(shortest(state))] += 1.0;
                     match previous {
                         Some(from) => counts.transitions[from * states + state] += 1.0,
                         None => counts.initial[state] += 1.0,
@@ -152,51 +179,43 @@ impl Problem {
                 previous = state;
             }
         }
-        let (mut start, mut rules) = (base.to_vec(), rules.to_vec());
-        for (state, sojourn, span) in self.sojourn_blocks() {
-            sojourn.guess(
-                &mut start[span.clone()],
-                &counts.stays[state],
-                &rules[span.clone()],
-            );
-            rules[span].iter_mut().for_each(|rule| rule.free = false);
-        }
-        let members = |state| {
-            labels
-                .iter()
-                .map(|&label| f64::from(usize::from(label) == state))
-                .collect()
-        };
-        workspace.occupancy = (0..states).map(members).collect();
-        self.maximize(&start, &rules, &workspace)
     }
 
-    /// Whether each coordinate belongs to a state and channel that breaks its guard.
-    pub fn breaches(&self, coordinates: &[f64]) -> Vec<bool> {
+    /// Whether each coordinate belongs to a state and channel that lies below its floor.
+    pub fn below_floor(&self, coordinates: &[f64]) -> Vec<bool> {
         let mut flags = vec![false; coordinates.len()];
         for (_, channel, span) in self.channel_blocks() {
-            flags[span.clone()].fill(channel.confine(&mut coordinates[span].to_vec()));
+            flags[span.clone()].fill(channel.raise_to_floor(&mut coordinates[span].to_vec()));
         }
         flags
+    }
+}
+
+/// Where gains shrink quickly, what is left is about the next one.
+fn left_to_gain(gain: f64, last_gain: f64) -> f64 {
+    let shrinking = gain / last_gain;
+    if shrinking < 0.1 {
+        gain * shrinking.max(0.02)
+    } else {
+        gain
     }
 }
 
 /// Where three EM iterates are heading, unless they are converging quickly anyway.
 fn extrapolate(
     [first, second, third]: [&[f64]; 3],
-    rules: &[Rule],
+    constraints: &[Constraint],
     reach: f64,
 ) -> Option<Vec<f64>> {
     let change = |i: usize| second[i] - first[i];
     let bend = |i: usize| third[i] - second[i] - change(i);
     // A probability that is running to its floor would swamp everything else.
-    let steady =
-        || (0..first.len()).filter(|&i| rules[i].free && change(i).abs() < 0.5 * rules[i].scale);
+    let is_steady =
+        |&i: &usize| constraints[i].free && change(i).abs() < 0.5 * constraints[i].scale;
+    let steady = || (0..first.len()).filter(is_steady);
     let norm = |of: &dyn Fn(usize) -> f64| {
-        steady()
-            .map(|i| (of(i) / rules[i].scale).powi(2))
-            .sum::<f64>()
-            .sqrt()
+        let squares = steady().map(|i| (of(i) / constraints[i].scale).powi(2));
+        squares.sum::<f64>().sqrt()
     };
     let length = norm(&change) / norm(&bend);
     (length > 1.2).then(|| {

@@ -1,20 +1,35 @@
 //! Hidden semi-Markov models.
 //!
 //! [`recursion`] runs on tables of probabilities and knows no distribution. [`sojourn`] and
-//! [`channels`] make those tables from coordinates, and a [`Problem`] joins them to data.
+//! [`channels`] make those tables from coordinates, and an [`Hsmm`] joins them to data.
+//!
+//! A model is one flat vector of coordinates: `ln initial[state]`, `ln transitions[from][to]`, each
+//! state's sojourn coordinates, and then each channel's coordinates by state. Probabilities that
+//! sum to one form a simplex and are held as logs. The rest are real numbers.
 
 mod ascent;
 pub mod channels;
-pub mod coordinates;
+mod constraint;
 mod dual;
 mod em;
-mod posterior;
-mod problem;
+pub mod families;
+mod hsmm;
+mod likelihood;
+mod matrix;
 pub mod recursion;
 pub mod segmentation;
+pub mod series;
 pub mod sojourn;
+mod spans;
 mod wide;
 
-pub use em::Refined;
-pub use posterior::Posterior;
-pub use problem::{Decoded, Impossible, Problem, Workspace};
+pub use constraint::Constraint;
+pub use em::Climb;
+pub use hsmm::{Hsmm, Impossible, Workspace};
+pub use likelihood::Likelihood;
+
+/// Makes a buffer `length` copies of a value, in the memory that it has.
+fn refill<T: Clone>(buffer: &mut Vec<T>, length: usize, value: T) {
+    buffer.clear();
+    buffer.resize(length, value);
+}

@@ -2,17 +2,89 @@
 //!
 //! Each segment is scored by its maximised likelihood, which running sums give at once.
 
-use std::ops::Range;
+use std::ops::{Add, Range};
 
 use phenomolt_numerics::vector;
 
-/// Running sums of features, each with one entry for every candidate boundary.
-pub enum Term {
-    /// Rows, and the sum of a count. Categories are one such term each.
+/// What seasons may differ in, with a value or NaN for each row.
+pub enum Feature {
+    /// Categories are one such feature each.
+    Count(Vec<f64>),
+    /// In units in which the smallest allowed variance is 1.
+    Normal(Vec<f64>),
+    /// Two that may be correlated, in the same units.
+    NormalPair(Vec<f64>, Vec<f64>),
+}
+
+/// Sequences that are laid over one another from their first rows, and where they may be split.
+struct Overlay<'a> {
+    sequences: &'a [Range<usize>],
+    /// The candidate boundaries: evenly spaced from 0, and then the longest sequence's length.
+    steps: Vec<usize>,
+}
+
+impl<'a> Overlay<'a> {
+    fn new(sequences: &'a [Range<usize>], most_boundaries: usize) -> Self {
+        let length = sequences.iter().map(Range::len).fold(1, usize::max);
+        let spaced = (0..length).step_by(length.div_ceil(most_boundaries));
+        let steps = spaced.chain([length]).collect();
+        Self { sequences, steps }
+    }
+
+    /// The sum of a row's value up to each boundary. NaN adds nothing.
+    fn running_sum(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
+        let mut by_step = vec![0.0; self.steps[self.steps.len() - 1]];
+        for rows in self.sequences {
+            for (sum, value) in by_step.iter_mut().zip(rows.clone().map(&value)) {
+                *sum += if value.is_nan() { 0.0 } else { value };
+            }
+        }
+        let (mut sums, mut total) = (vec![0.0], 0.0);
+        for between in self.steps.windows(2) {
+            total = by_step[between[0]..between[1]].iter().fold(total, Add::add);
+            sums.push(total);
+        }
+        sums
+    }
+
+    fn sums_of(&self, feature: &Feature) -> RunningSums {
+        match feature {
+            Feature::Count(x) => RunningSums::Count([
+                self.running_sum(|row| f64::from(!x[row].is_nan())),
+                self.running_sum(|row| x[row]),
+            ]),
+            Feature::Normal(x) => RunningSums::Normal([
+                self.running_sum(|row| f64::from(!x[row].is_nan())),
+                self.running_sum(|row| x[row]),
+                self.running_sum(|row| x[row] * x[row]),
+            ]),
+            Feature::NormalPair(x, y) => {
+                let where_both = |term: fn(f64, f64) -> f64| {
+                    self.running_sum(|row| match (x[row], y[row]) {
+                        (x, y) if x.is_nan() || y.is_nan() => 0.0,
+                        (x, y) => term(x, y),
+                    })
+                };
+                RunningSums::NormalPair([
+                    where_both(|_, _| 1.0),
+                    where_both(|x, _| x),
+                    where_both(|_, y| y),
+                    where_both(|x, _| x * x),
+                    where_both(|x, y| x * y),
+                    where_both(|_, y| y * y),
+                ])
+            }
+        }
+    }
+}
+
+/// The sufficient statistics of a feature, each with one entry for every candidate boundary.
+enum RunningSums {
+    /// Rows and x.
     Count([Vec<f64>; 2]),
-    /// Rows, x and x², in units in which the smallest allowed variance is 1.
+    /// Rows, x and x².
     Normal([Vec<f64>; 3]),
-    /// Rows, x, y, x², xy and y², in the same units.
+    /// Rows, x, y, x², xy and y².
     NormalPair([Vec<f64>; 6]),
 }
 
@@ -32,7 +104,7 @@ fn at_least(value: f64, floor: f64) -> f64 {
     if value > floor { value } else { floor }
 }
 
-impl Term {
+impl RunningSums {
     /// For the segment from each earlier boundary to `end`, the score is
     /// `factors * ln(logs)` plus what is added to `scores` here.
     #[inline(always)]
@@ -80,7 +152,7 @@ impl Term {
 
 /// Scores the segments that end at one boundary at a time.
 struct Scorer<'a> {
-    terms: &'a [Term],
+    terms: &'a [RunningSums],
     /// The log probability of a stay, from the longest to the shortest.
     stays: Vec<f64>,
     scores: Vec<f64>,
@@ -89,7 +161,7 @@ struct Scorer<'a> {
 }
 
 impl<'a> Scorer<'a> {
-    fn new(terms: &'a [Term], steps: &[usize]) -> Self {
+    fn new(terms: &'a [RunningSums], steps: &[usize]) -> Self {
         // A Poisson stay whose mean is its own length has this log probability, but for a constant.
         let stays = steps[1..]
             .iter()
@@ -151,10 +223,10 @@ fn best_sum(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// What a season must respect.
-pub struct Season {
-    pub shortest: usize,
+struct Season {
+    shortest: usize,
     /// The running count, at each boundary, of rows that are known to be in another season.
-    pub conflicts: Vec<f64>,
+    conflicts: Vec<f64>,
 }
 
 impl Season {
@@ -170,9 +242,27 @@ impl Season {
 
 /// For each k, the boundaries of the best split into the first k + 1 seasons, if there is one.
 ///
-/// `steps` holds the candidate boundaries: evenly spaced from 0, and then the sequence's length.
-pub fn best_splits(terms: &[Term], steps: &[usize], seasons: &[Season]) -> Vec<Option<Vec<usize>>> {
-    let (mut scorer, last) = (Scorer::new(terms, steps), steps.len() - 1);
+/// The sequences are split together. `known` has each row's season, or a negative number, and
+/// `shortest` the fewest steps of each season.
+pub fn best_splits(
+    features: &[Feature],
+    known: &[i64],
+    sequences: &[Range<usize>],
+    shortest: &[usize],
+    most_boundaries: usize,
+) -> Vec<Option<Vec<usize>>> {
+    let overlay = Overlay::new(sequences, most_boundaries);
+    let terms: Vec<RunningSums> = features
+        .iter()
+        .map(|feature| overlay.sums_of(feature))
+        .collect();
+    let season = |(season, &shortest): (i64, &usize)| Season {
+        shortest,
+        conflicts: overlay.running_sum(|row| f64::from(known[row] >= 0 && known[row] != season)),
+    };
+    let seasons: Vec<Season> = (0..).zip(shortest).map(season).collect();
+    let steps = &overlay.steps;
+    let (mut scorer, last) = (Scorer::new(&terms, steps), steps.len() - 1);
     // best[k][end] covers the steps before boundary `end` with k seasons.
     let mut best = vec![vec![f64::NEG_INFINITY; steps.len()]; seasons.len() + 1];
     best[0][0] = 0.0;
@@ -217,11 +307,10 @@ mod tests {
                 let stays = -0.5 * ((first * (second - first)) as f64).ln();
                 fit(0, first) + fit(first, second) + fit(second, length) + stays
             };
-            let steps: Vec<usize> = (0..=length).collect();
-            let rows = steps.iter().map(|&step| step as f64).collect();
-            let term = Term::Count([rows, steps.iter().map(|&step| sum(0, step)).collect()]);
-            let seasons = [0; 3].map(|_| Season { shortest: 2, conflicts: vec![0.0; length + 1] });
-            let best = best_splits(&[term], &steps, &seasons).remove(2).expect("a split exists");
+            let features = [Feature::Count(counts.iter().copied().map(f64::from).collect())];
+            let (rows, known) = (0..length, vec![-1; length]);
+            let mut splits = best_splits(&features, &known, &[rows], &[2; 3], length);
+            let best = splits.remove(2).expect("a split exists");
             prop_assert!(best.windows(2).all(|pair| pair[1] - pair[0] >= 2));
             for first in 2..length {
                 for second in first + 2..length - 1 {

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from phenomolt.arrays import Floats
+from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
-from phenomolt.hsmm.spec import parameters
+from phenomolt.hsmm.spec.assembly import write_emissions
 from phenomolt.hsmm.spec.structure import Structure
 
 
@@ -19,36 +19,29 @@ def _draws(cumulative: Floats, random: np.random.Generator) -> Iterator[int]:
 
 def _paths(
     structure: Structure, coordinates: Floats, steps: int, animals: int, random: np.random.Generator
-) -> np.ndarray:
-    def choices(logs: Floats) -> Iterator[int]:
-        cumulative = np.exp(logs).cumsum()
+) -> Integers:
+    def choices(shares: Floats) -> Iterator[int]:
+        cumulative = shares.cumsum()
         return _draws(cumulative / cumulative[-1], random)
 
-    def lengths(state: int, incomplete: bool) -> Iterator[int]:
-        """One less than each stay. The last stay of a record may run past its end."""
-        sojourn = structure.sojourns[state]
-        assert sojourn is not None
-        own = coordinates[structure.sojourn_span(state)]
-        return _draws(1 - sojourn.survival(own, steps, incomplete=incomplete), random)
+    def lengths(incomplete: bool) -> list[Iterator[int]]:
+        """By state, one less than each stay. The last stay of a record may run past its end."""
+        table = structure.stay_probabilities(coordinates, steps, incomplete=incomplete)
+        return [_draws(row, random) for row in table.cumsum(axis=1, out=table)]
 
-    moves = coordinates[structure.transition_span].reshape(structure.states, -1)
-    leavable = np.flatnonzero(np.isfinite(moves).any(axis=1)).tolist()
-    initial, following = (
-        choices(coordinates[: structure.states]),
-        {j: choices(moves[j]) for j in leavable},
-    )
-    later = {j: lengths(j, False) for j in leavable}
-    first = {j: lengths(j, True) for j in leavable} if structure.incomplete_first_stay else later
+    initial = choices(np.exp(coordinates[: structure.states]))
+    rows = enumerate(structure.transitions(coordinates))
+    following = {state: choices(row) for state, row in rows if row.any()}
+    later = lengths(False)
+    first = lengths(True) if structure.incomplete_first_stay else later
     paths = np.empty((animals, steps), dtype=np.int64)
     for path in paths:
         state, step = next(initial), 0
-        while step < steps:
-            if state not in following:
-                path[step:] = state
-                break
+        while step < steps and state in following:
             end = step + 1 + next((later if step else first)[state])
             path[step:end] = state
             state, step = next(following[state]), end
+        path[step:] = state
     return paths.ravel()
 
 
@@ -60,21 +53,15 @@ def simulate(
         "id": np.repeat(np.arange(1, animals + 1), steps),
         "time": np.tile(np.arange(1, steps + 1), animals),
     }
-    emissions = parameters.emissions(structure, coordinates)
-    rows = np.argsort(path, kind="stable")
-    for channel in structure.channels:
-        if channel.family.sample is None:
-            raise DataError(
-                f"Family {channel.family.name!r} needs a `sample` function to be simulated."
-            )
-        given = {
-            k: v for k, v in emissions[channel.key].items() if k != "levels" or not channel.levels
-        }
+    rows, counts = np.argsort(path, kind="stable"), np.bincount(path, minlength=structure.states)
+    emissions = write_emissions(structure, coordinates)
+    for channel, given in zip(structure.channels, emissions, strict=True):
+        family = channel.family
+        if family.sample is None:
+            raise DataError(f"Family {family.name!r} needs a `sample` function to be simulated.")
         by_state = [
-            channel.family.sample(
-                random, int(count), **{name: value[state] for name, value in given.items()}
-            )
-            for state, count in enumerate(np.bincount(path, minlength=structure.states))
+            family.sample(random, int(count), **{name: given[name][state] for name in given})
+            for state, count in enumerate(counts)
         ]
         drawn = np.concatenate(by_state).reshape(len(path), -1)
         values = np.empty_like(drawn)

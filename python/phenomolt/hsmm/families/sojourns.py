@@ -1,71 +1,157 @@
-"""Families for the length of a stay. Their probabilities are computed in Rust."""
+"""The table of families for the length of a stay."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from phenomolt import _core
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
-from phenomolt.hsmm.families.channels import standard_name
+from phenomolt.hsmm.families.constraints import SMALLEST_MOVE, Constraint, positive, share
+from phenomolt.hsmm.families.family import Term
+from phenomolt.hsmm.families.given import find_family
+from phenomolt.modeling.links import FRACTION, POSITIVE, REAL, SHARE, Link
 
+MOST_KNOTS = 1000
 LONGEST_TYPICAL_STAY = 10**8
 
-PARAMETERS = {
-    "poisson": {"rate": "positive"},
-    "negative_binomial": {"mean": "positive", "size": "positive"},
-    "gamma": {"mean": "positive", "shape": "positive"},
-    "lognormal": {"meanlog": "real", "sdlog": "positive"},
-    "logarithmic": {"p": "fraction"},
-    "geometric": {"p": "fraction"},
-    "nonparametric": {},
-}
+_MOST_LOG_STAY = float(np.log(LONGEST_TYPICAL_STAY))
 
 
-def sojourn_name(name: object) -> str:
-    if standard_name(name) not in PARAMETERS:
-        raise DataError(f"`sojourn` must be one of {', '.join(PARAMETERS)}, not {name!r}.")
-    return standard_name(name)
+class Expected(NamedTuple):
+    """What the records suggest of a stay's steps past its shortest, before any fitting."""
+
+    typical: float
+    most: float
+    prior_width: float
+    knots: int
+
+    def mean(self) -> Constraint:
+        return positive(self.typical, 1e-3, self.most, self.prior_width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SojournFamily:
+    """The probabilities are in Rust under the same name, with coordinates in the order of `links`.
+
+    Attributes:
+        spoken: The name as a sentence has it.
+        constraints: The bounds and default prior of each coordinate.
+        ceilings: Of the first coordinates. Past them, tables would take for ever to sum.
+        is_memoryless: Whether it makes a plain Markov chain. Its parameter is Pr(leaving).
+        has_knots: Whether it has a weight at each of some lengths, in place of `links`.
+    """
+
+    name: str
+    spoken: str
+    aliases: tuple[str, ...] = ()
+    links: Mapping[str, Link]
+    constraints: Callable[[Expected], list[Constraint]]
+    ceilings: tuple[float, ...] = ()
+    is_memoryless: bool = False
+    has_knots: bool = False
+
+
+_TABLE = (
+    SojournFamily(
+        name="poisson",
+        spoken="Poisson",
+        links={"rate": POSITIVE},
+        constraints=lambda stay: [stay.mean()],
+        ceilings=(_MOST_LOG_STAY,),
+    ),
+    SojournFamily(
+        name="negative_binomial",
+        spoken="negative binomial",
+        aliases=("nbinom", "negbin"),
+        links={"mean": POSITIVE, "size": POSITIVE},
+        constraints=lambda stay: [stay.mean(), positive(10, 0.05, 1e5)],
+        ceilings=(_MOST_LOG_STAY,),
+    ),
+    SojournFamily(
+        name="gamma",
+        spoken="gamma",
+        links={"mean": POSITIVE, "shape": POSITIVE},
+        constraints=lambda stay: [stay.mean(), positive(10, 0.05, 1e4)],
+        ceilings=(_MOST_LOG_STAY,),
+    ),
+    SojournFamily(
+        name="lognormal",
+        spoken="log-normal",
+        aliases=("log_normal",),
+        links={"meanlog": REAL, "sdlog": POSITIVE},
+        constraints=lambda stay: [stay.mean(), positive(0.4, 0.01, 3, prior_width=1)],
+        ceilings=(_MOST_LOG_STAY, float(np.log(5))),
+    ),
+    # The bounds of these two are on the odds, which are about the mean or its inverse.
+    SojournFamily(
+        name="logarithmic",
+        spoken="logarithmic",
+        links={"p": FRACTION},
+        constraints=lambda stay: [
+            positive(stay.typical, 1e-3, 100 * stay.most, 2 * stay.prior_width)
+        ],
+    ),
+    SojournFamily(
+        name="geometric",
+        spoken="geometric",
+        links={"p": FRACTION},
+        constraints=lambda stay: [
+            positive(1 / stay.typical, 1 / (100 * stay.most), 1e3, stay.prior_width)
+        ],
+        is_memoryless=True,
+    ),
+    SojournFamily(
+        name="nonparametric",
+        spoken="nonparametric",
+        links={},
+        constraints=lambda stay: (
+            stay.knots * [share(1 / stay.knots, SMALLEST_MOVE, min(max(8 / stay.knots, 0.25), 1))]
+        ),
+        has_knots=True,
+    ),
+)
+SOJOURN_FAMILIES = {family.name: family for family in _TABLE}
+
+
+def find_sojourn(name: object) -> SojournFamily:
+    family = find_family(_TABLE, name)
+    if family is None:
+        raise DataError(f"`sojourn` must be one of {', '.join(SOJOURN_FAMILIES)}, not {name!r}.")
+    return family
 
 
 @dataclass(frozen=True)
 class Sojourn:
-    """One state's family and shortest stay.
+    """The name of one state's family, and its shortest stay.
 
     A nonparametric one has a weight at each of `knots` lengths, `spacing` steps apart and joined
     by straight lines. Past the last, the weight falls by the factor `decay` at each step.
     """
 
-    family: str
+    name: str
     shortest: int = 1
     knots: int = 0
     spacing: int = 1
     decay: float = 0.0
 
     @property
-    def parts(self) -> Any:
-        return (self.family, self.shortest, self.knots, self.spacing, self.decay)
+    def family(self) -> SojournFamily:
+        return SOJOURN_FAMILIES[self.name]
 
-    def parameters(self) -> list[tuple[str, str]]:
-        """The name and link of each coordinate."""
-        lengths = self.shortest + self.spacing * np.arange(self.knots)
-        return [(f"sojourn.weight_{length}", "share") for length in lengths] or [
-            (f"sojourn.{name}", link) for name, link in PARAMETERS[self.family].items()
-        ]
+    @property
+    def knot_lengths(self) -> range:
+        return range(self.shortest, self.shortest + self.knots * self.spacing, self.spacing)
 
-    def pmf(self, coordinates: Floats, longest: int) -> Floats:
-        """The probability of each length from 1 to `longest`."""
-        return _core.describe_sojourn(self.parts, coordinates.tolist(), longest)[0][1:]
+    @property
+    def terms(self) -> list[Term]:
+        weights = [Term("sojourn", f"weight_{length}", SHARE) for length in self.knot_lengths]
+        return weights or [Term("sojourn", name, link) for name, link in self.family.links.items()]
 
-    def mean(self, coordinates: Floats) -> float:
-        if self.family == "poisson":
-            return self.shortest + float(np.exp(coordinates[0]))
-        return _core.describe_sojourn(self.parts, coordinates.tolist(), 1)[1]
-
-    def survival(self, coordinates: Floats, longest: int, *, incomplete: bool = False) -> Floats:
-        """Pr(length > u) for u from 1 to `longest`; if `incomplete`, of what remains of a stay."""
-        beyond = 1 - np.cumsum(self.pmf(coordinates, longest))
-        if incomplete:
-            return 1 - np.cumsum(np.append(1, beyond[:-1])) / self.mean(coordinates)
-        return beyond
+    def require_summable(self, coordinates: Floats) -> None:
+        if np.any(coordinates[: len(self.family.ceilings)] > self.family.ceilings):
+            raise DataError(
+                f"A typical stay must be under {LONGEST_TYPICAL_STAY:,} steps, with an sdlog of "
+                "at most 5."
+            )

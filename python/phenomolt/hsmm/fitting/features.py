@@ -1,17 +1,24 @@
 """Channels as plain numbers in which states differ, for finding starting values."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from phenomolt import _core
 from phenomolt.arrays import Floats, Integers
-from phenomolt.hsmm.engine import typical
 from phenomolt.hsmm.families.channels import Channel
-from phenomolt.hsmm.fitting.guards import Guard, smallest_variance
-from phenomolt.hsmm.fitting.settings import Evidence
-from phenomolt.hsmm.links import logit
+from phenomolt.hsmm.fitting.observations import ChannelLimits, Observations
 
 _MOST_INDICATORS = 12
+
+
+class _Feature(NamedTuple):
+    """Counts, or one or two normal columns in units of their smallest sd."""
+
+    values: Floats
+    paired: Floats | None = None
+    is_count: bool = False
 
 
 def _indicators(channel: Channel, values: Floats) -> Floats:
@@ -23,103 +30,74 @@ def _indicators(channel: Channel, values: Floats) -> Floats:
 
 
 def _roughly_normal(channel: Channel, values: Floats) -> Floats:
-    match channel.kind:
-        case "poisson" | "negative_binomial":
-            return np.sqrt(values)
-        case "gamma":
-            return np.log(values)
-        case "beta":
-            return logit(values.clip(0.005, 0.995))
-        case "von_mises":
-            return np.hstack([np.cos(values), np.sin(values)])
-        case "bernoulli":
-            return values
-        case "categorical":
-            return _indicators(channel, values)
-    return values
+    support = channel.family.support
+    return _indicators(channel, values) if support.is_label else support.roughly_normal(values)
 
 
-def _informative(evidence: Evidence) -> Iterator[tuple[Channel, Floats, Guard]]:
-    sequences = evidence.sequences
-    for channel, values, guard in zip(
-        sequences.channels, sequences.values, evidence.guards, strict=True
-    ):
-        if len(guard.missing) + len(guard.constant) < len(channel.columns):
-            yield channel, values, guard
+def _informative(observations: Observations) -> Iterator[tuple[Channel, Floats, ChannelLimits]]:
+    channels, values = observations.sequences.channels, observations.sequences.values
+    for channel, own, limits in zip(channels, values, observations.limits, strict=True):
+        if len(limits.idle) < len(channel.columns):
+            yield channel, own, limits
 
 
 def _trimmed(column: Floats, share: float) -> Floats:
     present = np.sort(column[~np.isnan(column)])
     cut = int(share * len(present))
-    return (
-        column.clip(present[cut], present[-1 - cut])
-        if len(present) and present[cut] < present[-1 - cut]
-        else column
-    )
+    is_spread = len(present) and present[cut] < present[-1 - cut]
+    return column.clip(present[cut], present[-1 - cut]) if is_spread else column
 
 
-def segment_terms(evidence: Evidence) -> list[Floats]:
-    """For each term of `_core.best_splits`, its features as (feature, step)."""
-    terms = []
-    for channel, values, guard in _informative(evidence):
-        if channel.kind in ("bernoulli", "categorical", "poisson"):
-            counts = values if channel.kind == "poisson" else _indicators(channel, values)
-            terms += [np.array([~np.isnan(column), np.nan_to_num(column)]) for column in counts.T]
+def _centred(column: Floats) -> Floats:
+    return column - _core.rough_median(column)
+
+
+def segmentation(observations: Observations) -> _core.Segmentation:
+    """What finds the best splits of these records into seasons."""
+    features = []
+    for channel, values, limits in _informative(observations):
+        split_on = channel.family.split_on
+        if split_on in ("counts", "indicators"):
+            counts = values if split_on == "counts" else _indicators(channel, values)
+            features += [_Feature(column, is_count=True) for column in counts.T]
             continue
-        columns = list(_roughly_normal(channel, values).T)
-        if channel.kind == "normal":
-            idle = guard.missing + guard.constant
-            pairs = [
-                (c, sd)
-                for c, sd, name in zip(columns, guard.smallest_sds, channel.columns, strict=True)
-                if name not in idle
+        if split_on == "values":
+            named = zip(channel.columns, values.T, limits.smallest_sds, strict=True)
+            scaled = [
+                _centred(column) / sd for name, column, sd in named if name not in limits.idle
             ]
         else:
-            pairs = [
-                (_trimmed(column, 0.02), np.sqrt(smallest_variance(column))) for column in columns
+            scaled = [
+                _centred(_trimmed(column, 0.02)) / np.sqrt(_core.smallest_variance(column))
+                for column in _roughly_normal(channel, values).T
             ]
-        # The clip keeps a wild value from costing the running sums their precision.
-        scaled = [((column - typical(column)) / sd).clip(-1e5, 1e5) for column, sd in pairs]
         for first in range(0, len(scaled), 2):
-            group = np.array(scaled[first : first + 2])
-            present = ~np.isnan(group).any(axis=0)
-            group = np.where(present, group, 0)
-            products = [
-                group[i] * group[j] for i in range(len(group)) for j in range(i, len(group))
-            ]
-            terms.append(np.array([present, *group, *products]))
-    return terms
+            # The clip keeps a wild value from costing the running sums their precision.
+            features.append(_Feature(*np.clip(scaled[first : first + 2], -1e5, 1e5)))
+    return _core.Segmentation(features, observations.sequences.known)
 
 
-def cluster_features(evidence: Evidence) -> tuple[Floats, Floats]:
+def cluster_features(observations: Observations) -> tuple[Floats, Floats]:
     """Standardised (step, feature) arrays for levels and for spreads, with NaN where missing."""
     levels, spreads = [], []
-    for channel, values, _ in _informative(evidence):
+    for channel, values, _ in _informative(observations):
         for column in _roughly_normal(channel, values).T:
-            column = _trimmed(column, 0.005)
-            levels.append(column)
-            if channel.kind not in ("bernoulli", "categorical", "poisson"):
-                spreads.append(np.sqrt(abs(column - typical(column))))
+            levels.append(_trimmed(column, 0.005))
+            # The level of a count or an indicator settles its spread.
+            if channel.family.split_on not in ("counts", "indicators"):
+                spreads.append(np.sqrt(abs(_centred(levels[-1]))))
 
     def standardised(columns: list[Floats]) -> Floats:
-        varied = [c for c in columns if np.nansum(abs(c - typical(c))) > 0]
+        varied = [column for column in columns if np.nansum(abs(_centred(column))) > 0]
         scaled = [(column - np.nanmean(column)) / np.nanstd(column) for column in varied]
-        return np.column_stack(scaled or [np.zeros(evidence.sequences.size)])
+        return np.column_stack(scaled or [np.zeros(observations.sequences.size)])
 
     return standardised(levels), standardised(spreads)
 
 
 def smoothed(features: Floats, window: int, bounds: Integers) -> Floats:
     """Moving means within each animal, and 0 where a whole window is missing."""
-    steps, lengths = np.arange(len(features)), np.diff(bounds)
-    first = np.maximum(steps - window // 2, np.repeat(bounds[:-1], lengths))
-    end = np.minimum(steps + window // 2 + 1, np.repeat(bounds[1:], lengths))
-
-    def sums(values: Floats) -> Floats:
-        running = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
-        return running.take(end, axis=0) - running.take(first, axis=0)
-
-    return sums(np.nan_to_num(features)) / np.maximum(sums(1.0 - np.isnan(features)), 1)
+    return np.column_stack([_core.moving_means(own, window, bounds.tolist()) for own in features.T])
 
 
 def k_means(points: Floats, count: int, random: np.random.Generator) -> Integers:

@@ -1,36 +1,40 @@
 """A model without its numbers: which coordinates it has, and what each one means."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise, product
 
 import numpy as np
 
-from phenomolt.arguments import require_choice
-from phenomolt.arrays import Flags, Floats
+from phenomolt import _core
+from phenomolt.arrays import Floats
 from phenomolt.findings import DataError
 from phenomolt.hsmm.families.channels import Channel
+from phenomolt.hsmm.families.family import Term
 from phenomolt.hsmm.families.sojourns import Sojourn
-from phenomolt.hsmm.links import LINKS, correlations_from_partials
+from phenomolt.modeling.links import SHARE, Link
+from phenomolt.modeling.parameters import Parameter, Parameters, Role
 
 MOST_STATES = 100
 
+# What `fixed` and `priors` call the parts of the hidden chain.
+_CHAIN_NAMES = ("initial", "transition", "sojourn")
 
-class Slot(NamedTuple):
-    """One coordinate. `parameter` is its name without the state."""
 
-    name: str
-    parameter: str
-    link: str
-    state: int
+def free_name(name: str, taken: Container[str]) -> str:
+    """The name under which a user's column appears where a result has something of that name."""
+    while name in taken:
+        name = f"given_{name}"
+    return name
 
 
 @dataclass(frozen=True)
 class Structure:
     """Coordinates run: initial, transitions by row, each state's sojourn, channels by state.
 
-    A state without a sojourn lasts for ever.
+    Each is the link of a parameter. A state without a sojourn lasts for ever.
     """
 
     channels: tuple[Channel, ...]
@@ -41,41 +45,32 @@ class Structure:
     def states(self) -> int:
         return len(self.sojourns)
 
-    @property
-    def size(self) -> int:
-        return self._spans[-1].stop
+    @cached_property
+    def _blocks(self) -> list[list[Link]]:
+        terms = [sojourn.terms if sojourn else [] for sojourn in self.sojourns]
+        terms += [channel.terms for channel in self.channels for _ in range(self.states)]
+        chain = [[SHARE] * self.states] * (1 + self.states)
+        return chain + [[term.link for term in block] for block in terms]
 
     @cached_property
-    def _blocks(self) -> list[list[Slot]]:
-        def block(parameters: list[tuple[str, str]], state: int) -> list[Slot]:
-            return [Slot(f"{name}[{state + 1}]", name, link, state) for name, link in parameters]
-
-        states = range(self.states)
-        blocks = [[Slot(f"initial[{j + 1}]", "initial", "share", j) for j in states]]
-        blocks += [
-            [Slot(f"transition[{i + 1},{j + 1}]", "transition", "share", i) for j in states]
-            for i in states
-        ]
-        blocks += [
-            block(stay.parameters() if stay else [], j) for j, stay in enumerate(self.sojourns)
-        ]
-        for channel in self.channels:
-            parameters = channel.parameters()
-            blocks += [block(parameters, state) for state in states]
-        return blocks
-
-    @cached_property
-    def slots(self) -> list[Slot]:
-        return [slot for block in self._blocks for slot in block]
+    def links(self) -> list[Link]:
+        return [link for block in self._blocks for link in block]
 
     @cached_property
     def _spans(self) -> list[slice]:
-        ends = np.cumsum([len(block) for block in self._blocks]).tolist()
-        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        return [slice(*ends) for ends in pairwise(accumulate(map(len, self._blocks), initial=0))]
 
     @property
     def transition_span(self) -> slice:
         return slice(self.states, self.states * (self.states + 1))
+
+    @property
+    def stays_span(self) -> slice:
+        return slice(self.transition_span.stop, self.emission_span.start)
+
+    @property
+    def emission_span(self) -> slice:
+        return slice(self.channel_span(0, 0).start, len(self.links))
 
     def sojourn_span(self, state: int) -> slice:
         return self._spans[1 + self.states + state]
@@ -83,34 +78,84 @@ class Structure:
     def channel_span(self, channel: int, state: int) -> slice:
         return self._spans[1 + (2 + channel) * self.states + state]
 
-    @property
-    def emission_span(self) -> slice:
-        return slice(self.channel_span(0, 0).start, self.size)
+    def sojourn_blocks(self) -> Iterator[tuple[int, Sojourn, slice]]:
+        """Each state that has a sojourn, with the place of its coordinates."""
+        for state, sojourn in enumerate(self.sojourns):
+            if sojourn is not None:
+                yield state, sojourn, self.sojourn_span(state)
 
+    def channel_blocks(self) -> Iterator[tuple[int, Channel, slice]]:
+        """Each state of each channel, with the place of its coordinates."""
+        for (index, channel), state in product(enumerate(self.channels), range(self.states)):
+            yield state, channel, self.channel_span(index, state)
+
+    def emission_positions(self) -> np.ndarray:
+        """The positions of the coordinates of all channels, as (state, coordinate)."""
+        by_state: list[list[int]] = [[] for _ in range(self.states)]
+        for state, _, span in self.channel_blocks():
+            by_state[state] += range(span.start, span.stop)
+        return np.array(by_state)
+
+    @cached_property
     def simplices(self) -> list[list[int]]:
         """The groups of coordinates that are logs of probabilities that sum to 1."""
-        groups = [
-            [index for index, slot in enumerate(block, span.start) if slot.link == "share"]
-            for block, span in zip(self._blocks, self._spans, strict=True)
-        ]
+        spans = (range(span.start, span.stop) for span in self._spans)
+        groups = ([at for at in span if self.links[at] == SHARE] for span in spans)
         return [group for group in groups if group]
 
-    def allowed(self, coordinates: Floats) -> Flags:
-        """Which moves are possible, as [from, to]."""
-        return np.isfinite(coordinates[self.transition_span]).reshape(self.states, self.states)
+    @cached_property
+    def parameters(self) -> Parameters:
+        """One for each coordinate. The last of its aliases is its name without the state."""
+        numbers = range(1, self.states + 1)
+        items = [_parameter(f"initial[{j}]", Role.INITIAL, SHARE, "initial") for j in numbers]
+        for i, j in product(numbers, numbers):
+            name, spaced = f"transition[{i},{j}]", f"transition[{i}, {j}]"
+            items.append(_parameter(name, Role.TRANSITION, SHARE, spaced, "transition"))
+        for state, sojourn, _ in self.sojourn_blocks():
+            items += [_of_term(term, state, Role.SOJOURN, term.owner) for term in sojourn.terms]
+        taken = {item.aliases[-1] for item in items}
+        for state, channel, _ in self.channel_blocks():
+            for term in channel.terms:
+                whole = free_name(term.owner, _CHAIN_NAMES)
+                own = term._replace(owner=whole) if f"{term.owner}.{term.name}" in taken else term
+                items.append(_of_term(own, state, Role.EMISSION, whole))
+        name, count = Counter(item.name for item in items).most_common(1)[0]
+        if count > 1:
+            raise DataError(f"Two parameters would be called {name}. Rename one of their columns.")
+        return Parameters(tuple(items))
 
     def values(self, coordinates: Floats) -> Floats:
-        """The parameters that the slots name, with coordinates on the last axis."""
-        values = np.empty_like(coordinates)
-        links = np.array([slot.link for slot in self.slots])
-        for link in set(links):
-            values[..., links == link] = LINKS[link].to_value(coordinates[..., links == link])
-        for index, channel in enumerate(self.channels):
+        """The parameters as users know them. Both run along the last axis."""
+        rows = coordinates.reshape(-1, len(self.links))
+        values = np.column_stack(list(self.parameters.named(rows).values()))
+        for _, channel, span in self.channel_blocks():
             size = len(channel.columns)
-            for state in range(self.states if channel.is_joint else 0):
-                partials = values[..., self.channel_span(index, state)][..., 2 * size :]
-                partials[...] = correlations_from_partials(partials, size)
-        return values
+            partials = rows[:, span][:, channel.family.correlations(size)]
+            if partials.size:
+                own = values[:, span][:, channel.family.correlations(size)]
+                own[:] = _core.correlations(partials, size)
+        return values.reshape(coordinates.shape)
+
+    def transitions(self, coordinates: Floats) -> Floats:
+        """The probability of each next state when a stay ends, as [from, to]."""
+        return np.exp(coordinates[self.transition_span]).reshape(self.states, self.states)
+
+    def mean_stays(self, coordinates: Floats) -> Floats:
+        """By state on the last axis, and infinite for one that lasts for ever."""
+        rows = coordinates.reshape(-1, len(self.links))
+        means = np.full((len(rows), self.states), np.inf)
+        for state, sojourn, span in self.sojourn_blocks():
+            means[:, state] = _core.mean_stays(sojourn, rows[:, span])
+        return means.reshape(*coordinates.shape[:-1], self.states)
+
+    def stay_probabilities(
+        self, coordinates: Floats, longest: int, *, incomplete: bool = False
+    ) -> Floats:
+        """As (state, length from 1). If `incomplete`, they are of what remains of a stay."""
+        table = np.zeros((self.states, longest))
+        for state, sojourn, span in self.sojourn_blocks():
+            table[state] = _core.stay_probabilities(sojourn, coordinates[span], longest, incomplete)
+        return table
 
     def reordered(self, coordinates: Floats, order: Sequence[int]) -> tuple["Structure", Floats]:
         """The same model, with state `order[j]` as its state j."""
@@ -122,66 +167,10 @@ class Structure:
         return structure, np.concatenate(parts + [coordinates[span] for span in spans])
 
 
-def is_sequential(allowed: Flags) -> bool:
-    return bool((allowed == np.eye(len(allowed), k=1, dtype=bool)).all())
+def _parameter(name: str, role: Role, link: Link, *aliases: str) -> Parameter:
+    return Parameter(name, role, link, aliases=aliases, is_linked=True)
 
 
-def as_numbers(given: Any, name: str) -> Floats:
-    try:
-        return np.array(given, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise DataError(
-            f"{name} must be numbers in rows of equal length, not {given!r}."
-        ) from error
-
-
-def probabilities(given: Any, name: str, size: int | None = None) -> Floats:
-    """Probabilities that sum to 1, give or take rounding."""
-    shares = as_numbers(given, name)
-    fits = shares.ndim == 1 and size in (None, len(shares))
-    if not (fits and (shares >= 0).all() and abs(shares.sum() - 1) < 2e-3):
-        raise DataError(
-            f"{name} must be {size or 'some'} probabilities that sum to 1, not {given!r}."
-        )
-    return shares / shares.sum()
-
-
-class Moves(NamedTuple):
-    """`matrix` has rows that sum to 1 or 0. `staying` is the diagonal of a plain Markov chain."""
-
-    matrix: Floats
-    is_fixed: bool
-    staying: Floats | None = None
-
-
-def parse_transitions(transitions: Any, states: int, sojourn: str) -> Moves:
-    if isinstance(transitions, str):
-        if transitions not in ("free", "sequential"):
-            raise DataError(
-                "`transitions` must be 'free', 'sequential', a mask of allowed moves or a matrix "
-                f"of probabilities, not {transitions!r}."
-            )
-        transitions = np.ones((states, states)) if transitions == "free" else np.eye(states, k=1)
-    matrix = as_numbers(transitions, "`transitions`")
-    if matrix.shape != (states, states):
-        raise DataError(f"`transitions` must be {states} by {states}, not of shape {matrix.shape}.")
-    is_fixed, staying = not np.isin(matrix, (0, 1)).all(), None
-    if is_fixed:
-        for state in np.flatnonzero(matrix.any(axis=1)):
-            matrix[state] = probabilities(
-                matrix[state].tolist(), f"Row {state + 1} of `transitions`"
-            )
-        if ((matrix.diagonal() > 0) & (matrix.diagonal() < 1)).any():
-            if sojourn != "geometric":
-                raise DataError(
-                    "The diagonal of `transitions` must be 0, since the sojourn says how long a "
-                    "state lasts. For a plain hidden Markov model, pass sojourn='geometric'."
-                )
-            staying = matrix.diagonal().copy()
-    np.fill_diagonal(matrix, 0)
-    totals = matrix.sum(axis=1, keepdims=True)
-    return Moves(matrix / np.where(totals > 0, totals, 1), is_fixed, staying)
-
-
-def parse_first_stay(first_stay: str) -> bool:
-    return require_choice("first_stay", first_stay, ("complete", "incomplete")) == "incomplete"
+def _of_term(term: Term, state: int, role: Role, whole: str) -> Parameter:
+    stem = f"{term.owner}.{term.name}"
+    return _parameter(f"{stem}[{state + 1}]", role, term.link, whole, stem)

@@ -1,6 +1,6 @@
 //! A family that the caller supplies as functions.
 
-use super::Channel;
+use super::{Channel, Estimate, Scratch};
 
 /// The relative step of central differences.
 const DIFFERENCE: f64 = 1e-5;
@@ -42,33 +42,36 @@ impl<F: Functions> Channel for Custom<F> {
         false
     }
 
-    fn add_log_density(&self, coordinates: &[f64], sums: &mut [f64]) {
+    fn add_log_density(&self, coordinates: &[f64], sums: &mut [f64], _: &mut Scratch) {
         for (sum, log) in sums.iter_mut().zip(self.functions.log_density(coordinates)) {
             *sum += log;
         }
     }
 
-    fn statistics(&self, weights: &[f64]) -> Vec<f64> {
-        weights.to_vec()
-    }
-
-    fn expected(&self, coordinates: &[f64], weights: &[f64], gradient: &mut [f64]) -> f64 {
+    fn expected(
+        &self,
+        coordinates: &[f64],
+        weights: &[f64],
+        gradient: &mut [f64],
+        scratch: &mut Scratch,
+    ) -> f64 {
         for (index, slope) in gradient.iter_mut().enumerate() {
             let step = DIFFERENCE * self.scales[index];
             let [above, below] = [step, -step].map(|step| {
-                let mut moved = coordinates.to_vec();
+                let moved = &mut scratch.numbers;
+                coordinates.clone_into(moved);
                 moved[index] += step;
-                self.weighted(&moved, weights)
+                self.weighted(moved, weights)
             });
             *slope = (above - below) / (2.0 * step);
         }
         self.weighted(coordinates, weights)
     }
 
-    fn estimate(&self, weights: &[f64], coordinates: &mut [f64]) -> bool {
+    fn estimate(&self, weights: &[f64], coordinates: &mut [f64]) -> Estimate {
         for (coordinate, value) in coordinates.iter_mut().zip(self.functions.estimate(weights)) {
             *coordinate = value;
         }
-        false
+        Estimate::Rough
     }
 }

@@ -1,14 +1,15 @@
 //! Rows whose log density is linear in a few features, with coefficients that depend on a group.
 //!
-//! A group is a distinct count, a category or a pattern of missing values. Group 0 holds the rows
-//! that are missing, and its coefficients are zero.
+//! A group is a distinct count, a category or a pattern of missing values.
 
-use crate::dual::{Dual, differentiate};
+use crate::dual::Dual;
+use crate::refill;
 
 pub struct Grouped {
+    /// Each row's group plus one, or 0 for a missing row, whose coefficients are zero.
     groups: Vec<u32>,
     group_count: usize,
-    /// [row][feature]
+    /// `[row][feature]`
     features: Vec<f64>,
     width: usize,
 }
@@ -26,28 +27,31 @@ macro_rules! with_width {
 }
 
 impl Grouped {
-    pub fn new(width: usize) -> Self {
+    pub fn new(width: usize, group_count: usize) -> Self {
         Self {
             groups: Vec::new(),
-            group_count: 1,
+            group_count,
             features: Vec::new(),
             width,
         }
     }
 
-    /// Adds a row. Features that are left out are zero.
-    pub fn push(&mut self, group: usize, features: &[f64]) {
-        self.groups.push(group as u32);
-        self.group_count = self.group_count.max(group + 1);
-        self.features.extend(features);
+    /// Adds a row, which is missing if it has no group.
+    pub fn push(&mut self, group: Option<usize>, features: &[f64]) {
+        let number = group.map_or(0, |group| group + 1);
+        self.groups.push(number as u32);
+        self.group_count = self.group_count.max(number);
+        if group.is_some() {
+            self.features.extend(features);
+        }
         self.features.resize(self.groups.len() * self.width, 0.0);
     }
 
-    /// `coefficients` has, for each group from 1 on, a constant and then a slope for each feature.
-    pub fn add_log_density(&self, coefficients: &[Dual], sums: &mut [f64]) {
-        let mut table = vec![0.0; self.width + 1];
+    /// `coefficients` has, for each group, a constant and then a slope for each feature.
+    pub fn add_log_density(&self, coefficients: &[Dual], sums: &mut [f64], table: &mut Vec<f64>) {
+        refill(table, self.width + 1, 0.0);
         table.extend(coefficients.iter().map(|coefficient| coefficient.value));
-        with_width!(self.width, |width| self.add_rows(width, &table, sums));
+        with_width!(self.width, |width| self.add_rows(width, table, sums));
     }
 
     #[inline(always)]
@@ -63,12 +67,11 @@ impl Grouped {
         }
     }
 
-    /// For each group from 1 on, its weight and then the weighted sum of each feature.
-    pub fn statistics(&self, weights: &[f64]) -> Vec<f64> {
-        let mut table = vec![0.0; self.group_count * (self.width + 1)];
-        with_width!(self.width, |width| self
-            .sum_rows(width, weights, &mut table));
-        table.split_off(self.width + 1)
+    /// Writes, for each group, its weight and then the weighted sum of each feature.
+    pub fn statistics(&self, weights: &[f64], table: &mut Vec<f64>) {
+        refill(table, (self.group_count + 1) * (self.width + 1), 0.0);
+        with_width!(self.width, |width| self.sum_rows(width, weights, table));
+        table.drain(..=self.width);
     }
 
     #[inline(always)]
@@ -88,18 +91,9 @@ impl Grouped {
     }
 }
 
-/// The weighted log-likelihood and its gradient, from a family's coefficients.
-pub fn expected(
-    coordinates: &[f64],
-    statistics: &[f64],
-    gradient: &mut [f64],
-    coefficients: impl Fn(&[Dual]) -> Vec<Dual>,
-) -> f64 {
-    differentiate(coordinates, gradient, |point| {
-        let terms = coefficients(point).into_iter().zip(statistics);
-        terms
-            .filter(|term| *term.1 != 0.0)
-            .map(|(coefficient, &sum)| coefficient * sum)
-            .sum()
-    })
+/// The weighted sum of the rows' log densities. A group without weight may be impossible.
+pub fn weighted_log_density(coefficients: &[Dual], statistics: &[f64]) -> Dual {
+    let terms = coefficients.iter().zip(statistics);
+    let counted = terms.filter(|&(_, &sum)| sum != 0.0);
+    counted.map(|(&coefficient, &sum)| coefficient * sum).sum()
 }

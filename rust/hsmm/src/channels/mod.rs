@@ -1,21 +1,50 @@
-//! Emission families. A channel holds its observations, with NaN for a missing one.
+//! Observations with their family, in the forms that the built-in [`crate::families`] take.
+//!
+//! A channel holds its own observations, with NaN for a missing one.
 
 mod custom;
-mod grouped;
-mod matrix;
-mod normal;
-mod scalar;
-mod student;
+pub(crate) mod grouped;
+mod pointwise;
+mod sufficient;
 
 use std::ops::Range;
 
 pub use custom::{Custom, Functions};
-pub use normal::Normal;
-pub use scalar::{Kind, Scalar};
-pub use student::Student;
+pub use pointwise::{Pointwise, pointwise};
+pub use sufficient::{Sufficient, sufficient};
 
 use crate::ascent::ascend;
-use crate::coordinates::{Rule, adopt, apportion};
+use crate::constraint::{Constraint, any_free, hold, maximize_simplex, move_within_bounds};
+use crate::dual::Dual;
+use crate::matrix::Square;
+
+/// What a channel is made from.
+#[derive(Clone, Copy)]
+pub struct Observations<'a> {
+    /// `[row][column]`, all in the family's support. Categories are coded from 0.
+    pub values: &'a [f64],
+    /// By column, for a family that has a floor on its covariance.
+    pub smallest_sds: &'a [f64],
+    /// The number of categories, if there are any.
+    pub levels: usize,
+}
+
+/// Memory that channels use within one call.
+#[derive(Default)]
+pub struct Scratch {
+    pub(crate) point: Vec<Dual>,
+    pub(crate) coefficients: Vec<Dual>,
+    pub(crate) numbers: Vec<f64>,
+    pub(crate) matrices: [Square; 2],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Estimate {
+    /// A whole M-step, provided that every coordinate is free.
+    Exact,
+    /// A start for Newton's method.
+    Rough,
+}
 
 /// `coordinates` always means those of one state.
 pub trait Channel: Send + Sync {
@@ -27,45 +56,52 @@ pub trait Channel: Send + Sync {
     }
 
     /// Adds each row's log density to `sums`.
-    fn add_log_density(&self, coordinates: &[f64], sums: &mut [f64]);
+    fn add_log_density(&self, coordinates: &[f64], sums: &mut [f64], scratch: &mut Scratch);
 
-    /// All that the other methods need to know of the rows, given a weight for each.
-    fn statistics(&self, weights: &[f64]) -> Vec<f64>;
+    /// Writes all that the other methods need to know of the rows, given a weight for each.
+    fn statistics(&self, weights: &[f64], statistics: &mut Vec<f64>) {
+        weights.clone_into(statistics);
+    }
 
-    /// The weighted log-likelihood, and its gradient.
-    fn expected(&self, coordinates: &[f64], statistics: &[f64], gradient: &mut [f64]) -> f64;
+    /// The weighted log-likelihood. Its gradient is written.
+    fn expected(
+        &self,
+        coordinates: &[f64],
+        statistics: &[f64],
+        gradient: &mut [f64],
+        scratch: &mut Scratch,
+    ) -> f64;
 
-    /// Overwrites `coordinates` with an estimate; NaN means no opinion. Returns true when the
-    /// estimate is a whole M-step, provided that every coordinate is free.
-    fn estimate(&self, statistics: &[f64], coordinates: &mut [f64]) -> bool;
+    /// Overwrites `coordinates` with an estimate, in which NaN means no opinion.
+    fn estimate(&self, statistics: &[f64], coordinates: &mut [f64]) -> Estimate;
 
     /// Whether Newton steps can be trusted to move every coordinate.
     fn is_smooth(&self) -> bool {
         true
     }
 
-    /// Enforces a guard that bounds on single coordinates cannot express. True if it had to.
-    fn confine(&self, _coordinates: &mut [f64]) -> bool {
+    /// Enforces a floor that bounds on single coordinates cannot express. True if it had to.
+    fn raise_to_floor(&self, _coordinates: &mut [f64]) -> bool {
         false
     }
 
-    /// A smooth version of that guard for sampling: a log prior, with its gradient added.
-    fn barrier(&self, _coordinates: &[f64], _gradient: &mut [f64]) -> f64 {
+    /// A smooth version of that floor for sampling: a log prior, whose gradient is added.
+    fn barrier(&self, _coordinates: &[f64], _gradient: &mut [f64], _: &mut Scratch) -> f64 {
         0.0
     }
 }
 
-/// Moves free coordinates into their bounds and the channel's guard.
-pub(crate) fn adopt_guarded(
+/// Moves the free coordinates to `proposal`, as far as their bounds and the channel's floor allow.
+pub(crate) fn move_within_limits(
     channel: &dyn Channel,
     coordinates: &mut [f64],
     proposal: &[f64],
-    rules: &[Rule],
+    constraints: &[Constraint],
 ) {
-    adopt(coordinates, proposal, rules);
-    let mut confined = coordinates.to_vec();
-    if channel.confine(&mut confined) {
-        adopt(coordinates, &confined, rules);
+    move_within_bounds(coordinates, proposal, constraints);
+    let mut raised = coordinates.to_vec();
+    if channel.raise_to_floor(&mut raised) {
+        move_within_bounds(coordinates, &raised, constraints);
     }
 }
 
@@ -73,48 +109,55 @@ pub(crate) fn adopt_guarded(
 pub(crate) fn improve(
     channel: &dyn Channel,
     coordinates: &mut [f64],
-    weights: &[f64],
-    rules: &[Rule],
+    statistics: &[f64],
+    constraints: &[Constraint],
+    scratch: &mut Scratch,
 ) {
-    if !rules.iter().any(|rule| rule.free) {
+    if !any_free(constraints) {
         return;
     }
-    let statistics = channel.statistics(weights);
-    let objective =
-        |point: &[f64], gradient: &mut [f64]| channel.expected(point, &statistics, gradient);
-    let (mut gradient, simplex) = (vec![0.0; coordinates.len()], channel.simplex());
-    let mut rules = rules.to_vec();
-    let all_free = rules.iter().all(|rule| rule.free);
+    let mut objective = |point: &[f64], gradient: &mut [f64]| {
+        channel.expected(point, statistics, gradient, scratch)
+    };
+    let all_free = constraints.iter().all(|constraint| constraint.free);
+    let (mut gradient, mut constraints) = (vec![0.0; coordinates.len()], constraints.to_vec());
+
+    let simplex = channel.simplex();
     if !simplex.is_empty() {
         // The derivative with respect to a log probability is its count.
         objective(coordinates, &mut gradient);
-        apportion(
+        let (shares, counts) = (
             &mut coordinates[simplex.clone()],
             &gradient[simplex.clone()],
-            &rules[simplex.clone()],
         );
-        rules[simplex].iter_mut().for_each(|rule| rule.free = false);
+        maximize_simplex(shares, counts, &constraints[simplex.clone()]);
+        hold(&mut constraints[simplex]);
     }
+
     let (mut estimate, mut candidate) = (coordinates.to_vec(), coordinates.to_vec());
-    let exact = channel.estimate(&statistics, &mut estimate) && all_free;
-    adopt_guarded(channel, &mut candidate, &estimate, &rules);
-    if exact {
+    let quality = channel.estimate(statistics, &mut estimate);
+    move_within_limits(channel, &mut candidate, &estimate, &constraints);
+    if quality == Estimate::Exact && all_free {
         return coordinates.copy_from_slice(&candidate);
     }
+
     let before = objective(coordinates, &mut gradient);
     if objective(&candidate, &mut gradient) < before {
         candidate.copy_from_slice(coordinates);
     }
-    ascend(&mut candidate, &rules, objective);
-    // A kink in one coordinate would stall the others, so each also gets a turn alone.
-    for moving in (0..rules.len()).filter(|_| !channel.is_smooth()) {
-        let mut alone = rules.clone();
-        (0..alone.len()).for_each(|index| alone[index].free &= index == moving);
-        ascend(&mut candidate, &alone, objective);
+    ascend(&mut candidate, &constraints, &mut objective);
+    if !channel.is_smooth() {
+        // A kink in one coordinate would stall the others, so each also gets a turn alone.
+        for moving in 0..constraints.len() {
+            let mut alone = constraints.clone();
+            hold(&mut alone);
+            alone[moving] = constraints[moving];
+            ascend(&mut candidate, &alone, &mut objective);
+        }
     }
-    estimate.copy_from_slice(&candidate);
-    adopt_guarded(channel, &mut candidate, &estimate, &rules);
-    if candidate == estimate || objective(&candidate, &mut gradient) >= before {
+    let summit = candidate.clone();
+    move_within_limits(channel, &mut candidate, &summit, &constraints);
+    if candidate == summit || objective(&candidate, &mut gradient) >= before {
         coordinates.copy_from_slice(&candidate);
     }
 }

@@ -2,9 +2,10 @@
 
 use fearless_simd::{Level, Simd, dispatch};
 
-use super::forward::{Ending, Lane, align};
+use super::forward::{Ending, OpenStays, align};
 use super::kernels::{LANES, spread};
-use super::{Chain, Lattice, Stay};
+use super::{HiddenChain, Lattice, StayTable};
+use crate::refill;
 use crate::wide::Wide;
 
 /// Posterior probabilities below this are not passed on.
@@ -22,24 +23,24 @@ pub struct StayCounts {
 }
 
 impl StayCounts {
-    pub fn new(horizon: usize) -> Self {
-        let zeros = vec![0.0; horizon + 1];
-        Self {
-            completed: zeros.clone(),
-            unfinished: zeros.clone(),
-            opening_completed: zeros.clone(),
-            opening_unfinished: zeros,
-        }
+    /// Makes every count zero, for lengths up to `horizon`.
+    pub fn reset(&mut self, horizon: usize) {
+        refill(&mut self.completed, horizon + 1, 0.0);
+        refill(&mut self.unfinished, horizon + 1, 0.0);
+        refill(&mut self.opening_completed, horizon + 1, 0.0);
+        refill(&mut self.opening_unfinished, horizon + 1, 0.0);
     }
 
-    pub fn add(&mut self, length: usize, opening: bool, completed: bool, count: f64) {
-        let counts = match (opening, completed) {
-            (false, true) => &mut self.completed,
-            (false, false) => &mut self.unfinished,
-            (true, true) => &mut self.opening_completed,
-            (true, false) => &mut self.opening_unfinished,
-        };
-        counts[length] += count;
+    /// The longest stay of any kind that was counted, and at least 1.
+    pub fn longest(&self) -> usize {
+        let kinds = [
+            &self.completed,
+            &self.unfinished,
+            &self.opening_completed,
+            &self.opening_unfinished,
+        ];
+        let longest = |counts: &Vec<f64>| counts.iter().rposition(|&count| count > 0.0);
+        kinds.into_iter().filter_map(longest).fold(1, usize::max)
     }
 }
 
@@ -48,7 +49,7 @@ impl StayCounts {
 #[derive(Default)]
 pub struct Counts {
     pub initial: Vec<f64>,
-    /// [from][to]
+    /// `[from][to]`
     pub transitions: Vec<f64>,
     pub stays: Vec<StayCounts>,
     /// Completed stays in the order of the reversed pmf, until `finish` moves them.
@@ -56,30 +57,22 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn new(horizons: &[usize]) -> Self {
+    /// Makes every count zero, given the longest stay to count in each state.
+    pub fn reset(&mut self, horizons: impl ExactSizeIterator<Item = usize>) {
         let states = horizons.len();
-        Self {
-            initial: vec![0.0; states],
-            transitions: vec![0.0; states * states],
-            stays: horizons
-                .iter()
-                .map(|&horizon| StayCounts::new(horizon))
-                .collect(),
-            reversed: horizons
-                .iter()
-                .map(|horizon| vec![0.0; horizon + 1 + LANES])
-                .collect(),
+        refill(&mut self.initial, states, 0.0);
+        refill(&mut self.transitions, states * states, 0.0);
+        self.stays.resize(states, StayCounts::default());
+        self.reversed.resize(states, Vec::new());
+        for (state, horizon) in horizons.enumerate() {
+            self.stays[state].reset(horizon);
+            refill(&mut self.reversed[state], horizon + 1 + LANES, 0.0);
         }
-    }
-
-    pub fn for_chain(chain: &Chain) -> Self {
-        let horizon = |stay: &Option<Stay>| stay.as_ref().map_or(0, |stay| stay.horizon);
-        Self::new(&chain.stays.iter().map(horizon).collect::<Vec<_>>())
     }
 
     /// Call once, after the last sequence.
     pub fn finish(&mut self) {
-        for (stay, reversed) in self.stays.iter_mut().zip(self.reversed.drain(..)) {
+        for (stay, reversed) in self.stays.iter_mut().zip(&self.reversed) {
             for (count, added) in stay.completed.iter_mut().rev().zip(reversed) {
                 *count += added;
             }
@@ -89,27 +82,30 @@ impl Counts {
 
 impl Lattice {
     /// After a summing forward pass, adds to `counts` and writes each state's probability into
-    /// `occupancy` ([state][step]) from `first_row` on.
+    /// `occupancy` (`[state][step]`) from `first_row` on.
     pub fn backward(
         &mut self,
-        chain: &Chain,
+        chain: &HiddenChain,
         counts: &mut Counts,
         occupancy: &mut [Vec<f64>],
         first_row: usize,
     ) {
         let Some(total) = self.total else { return };
         self.beginnings.resize(chain.states(), Vec::new());
-        for (state, lane) in self.lanes.iter().enumerate() {
+        for (state, open) in self.open_stays.iter().enumerate() {
             let (beginnings, stay) = (&mut self.beginnings[state], chain.stays[state].as_ref());
-            beginnings.clear();
-            beginnings.resize(self.steps + LANES, 0.0);
-            for beginning in lane.live.clone() {
-                let share = (lane.unfinished(stay, beginning, self.steps) / total).value();
+            refill(beginnings, self.steps + LANES, 0.0);
+            for beginning in open.live.clone() {
+                let share = (open.unfinished(stay, beginning, self.steps) / total).value();
                 if share > NEGLIGIBLE {
                     beginnings[beginning] = share;
                     if let Some(stay) = stay {
-                        let opening = beginning == 0 && stay.opening.is_some();
-                        counts.stays[state].add(self.steps - beginning, opening, false, share);
+                        let (counts, length) = (&mut counts.stays[state], self.steps - beginning);
+                        if beginning == 0 && stay.opening.is_some() {
+                            counts.opening_unfinished[length] += share;
+                        } else {
+                            counts.unfinished[length] += share;
+                        }
                     }
                 }
             }
@@ -125,14 +121,13 @@ impl Lattice {
     fn flow_back<S: Simd>(
         &mut self,
         simd: S,
-        chain: &Chain,
+        chain: &HiddenChain,
         counts: &mut Counts,
         occupancy: &mut [Vec<f64>],
         first_row: usize,
     ) {
         let states = chain.states();
-        let (mut leaving, mut aligned) = (vec![0.0; states], vec![0.0; states]);
-        let (leaving, aligned) = (&mut leaving[..states], &mut aligned[..states]);
+        let (leaving, aligned) = (&mut self.leaving[..states], &mut self.aligned[..states]);
         let (beginnings, occupancy) = (&mut self.beginnings[..states], &mut occupancy[..states]);
         for step in (1..self.steps).rev() {
             let endings = &self.endings[(step - 1) * states..][..states];
@@ -167,15 +162,15 @@ impl Lattice {
                     beginnings[step - 1] = leaving;
                     counts.stays[state].completed[1] += leaving;
                 } else if let (true, Some(stay)) = (leaving > NEGLIGIBLE, &chain.stays[state]) {
-                    let (lane, ending) = (&self.lanes[state], &endings[state]);
+                    let (open, ending) = (&self.open_stays[state], &endings[state]);
                     let scale = Wide::scaled(leaving / ending.sum.mantissa, -ending.sum.exponent);
-                    if let Some(weight) = ending.opening(stay, &lane.entries, step) {
+                    if let Some(weight) = ending.opening(stay, &open.entries, step) {
                         let share = (weight * scale).value();
                         beginnings[0] += share;
-                        counts.stays[state].add(step, true, true, share);
+                        counts.stays[state].opening_completed[step] += share;
                     }
                     let outputs = [&mut beginnings[..], &mut counts.reversed[state]];
-                    share_among_beginnings(simd, lane, stay, (ending, step), scale, outputs);
+                    share_among_beginnings(simd, open, stay, (ending, step), scale, outputs);
                 }
             }
         }
@@ -185,15 +180,15 @@ impl Lattice {
 #[inline(always)]
 fn share_among_beginnings<S: Simd>(
     simd: S,
-    lane: &Lane,
-    stay: &Stay,
+    open: &OpenStays,
+    stay: &StayTable,
     (ending, end): (&Ending, usize),
     scale: Wide,
     [beginnings, lengths]: [&mut [f64]; 2],
 ) {
     let mut window = ending.window(stay);
     while !window.is_empty() {
-        let piece = stay.piece(&lane.entries, &window, end);
+        let piece = stay.piece(&open.entries, &window, end);
         let factor = Wide::scaled(scale.mantissa, scale.exponent + piece.exponent).value();
         if factor > 0.0 {
             let outputs = [

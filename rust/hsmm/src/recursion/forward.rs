@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use fearless_simd::{Level, Simd, dispatch};
 
+use super::blocks::BlockFloats;
 use super::kernels::combine;
-use super::ladder::Ladder;
-use super::{Chain, Stay};
+use super::{HiddenChain, StayTable};
+use crate::refill;
 use crate::wide::Wide;
 
 /// A beginning is dropped when a later one will always outweigh it by 2^this.
@@ -39,29 +40,29 @@ impl Ending {
 
     /// Where the stays may have begun, apart from an opening stay.
     #[inline(always)]
-    pub fn window(&self, stay: &Stay) -> Range<usize> {
+    pub fn window(&self, stay: &StayTable) -> Range<usize> {
         (self.oldest as usize).max(usize::from(stay.opening.is_some()))..self.newest as usize
     }
 
     /// The part of `sum` that is due to an opening stay.
     #[inline(always)]
-    pub fn opening(&self, stay: &Stay, entries: &Ladder, end: usize) -> Option<Wide> {
+    pub fn opening(&self, stay: &StayTable, entries: &BlockFloats, end: usize) -> Option<Wide> {
         let opening = stay.opening.as_ref().filter(|_| self.oldest == 0)?;
         Some((entries.get(0) * opening.pmf[end]).tidy())
     }
 }
 
-/// One state's progress through a sequence.
-pub(super) struct Lane {
+/// The stays in one state that may still be under way, as a sequence is read.
+pub(super) struct OpenStays {
     /// The probability of beginning a stay at each step, divided by `run` at that step.
-    pub entries: Ladder,
+    pub entries: BlockFloats,
     run: Wide,
     /// The beginnings that still matter.
     pub live: Range<usize>,
     next_pruning: usize,
 }
 
-impl Lane {
+impl OpenStays {
     #[inline(always)]
     fn advance(&mut self, step: usize, entry: Wide, emission: Wide) {
         self.entries.set(step, (entry / self.run).tidy());
@@ -79,7 +80,7 @@ impl Lane {
         }
     }
 
-    fn prune(&mut self, stay: &Stay, end: usize) {
+    fn prune(&mut self, stay: &StayTable, end: usize) {
         self.next_pruning = end + 16 + self.live.len() / 4;
         let age = end - self.live.start;
         let rising = age <= stay.horizon && stay.envelope[age + 1] > stay.envelope[age];
@@ -98,7 +99,7 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn ending<S: Simd, const BEST: bool>(&self, simd: S, stay: &Stay, end: usize) -> Ending {
+    fn ending<S: Simd, const BEST: bool>(&self, simd: S, stay: &StayTable, end: usize) -> Ending {
         let newest = self.live.end.min((end + 1).saturating_sub(stay.shortest));
         let mut ending = Ending {
             oldest: self.live.start as u32,
@@ -126,8 +127,8 @@ impl Lane {
     }
 
     /// The weight of a stay that begins here and is still under way after `steps`.
-    pub fn unfinished(&self, stay: Option<&Stay>, beginning: usize, steps: usize) -> Wide {
-        let survival = |stay: &Stay| stay.lengths_from(beginning).survival[steps - beginning];
+    pub fn unfinished(&self, stay: Option<&StayTable>, beginning: usize, steps: usize) -> Wide {
+        let survival = |stay: &StayTable| stay.lengths_from(beginning).survival[steps - beginning];
         (self.entries.get(beginning) * self.run * stay.map_or(Wide::ONE, survival)).tidy()
     }
 }
@@ -145,23 +146,27 @@ fn merge<const BEST: bool>(total: Wide, term: Wide) -> Wide {
 #[derive(Default)]
 pub struct Lattice {
     pub(super) steps: usize,
-    pub(super) lanes: Vec<Lane>,
-    /// [step][state]
+    pub(super) open_stays: Vec<OpenStays>,
+    /// `[step][state]`
     pub(super) endings: Vec<Ending>,
     pub(super) total: Option<Wide>,
-    /// [state][step]: the posterior probability that a stay begins.
+    /// `[state][step]`: the posterior probability that a stay begins.
     pub(super) beginnings: Vec<Vec<f64>>,
     logs: Vec<f64>,
     emissions: Vec<Wide>,
+    /// These three hold one step's numbers, by state.
+    entering: Vec<Wide>,
+    pub(super) leaving: Vec<f64>,
+    pub(super) aligned: Vec<f64>,
 }
 
 impl Lattice {
     /// The log-likelihood of one sequence, or with `BEST` the log probability of its best path.
     ///
-    /// `log_emissions` is [state][step], and the sequence is its part `rows`.
+    /// `log_emissions` is `[state][step]`, and the sequence is its part `rows`.
     pub fn forward<const BEST: bool>(
         &mut self,
-        chain: &Chain,
+        chain: &HiddenChain,
         log_emissions: &[Vec<f64>],
         rows: Range<usize>,
     ) -> Result<f64, TableTooShort> {
@@ -173,9 +178,9 @@ impl Lattice {
             dispatch!(Level::new(), simd => self.advance::<_, BEST>(simd, chain, step))?;
         }
         let mut total = Wide::ZERO;
-        for (lane, stay) in self.lanes.iter().zip(&chain.stays) {
-            for beginning in lane.live.clone() {
-                total = merge::<BEST>(total, lane.unfinished(stay.as_ref(), beginning, self.steps));
+        for (open, stay) in self.open_stays.iter().zip(&chain.stays) {
+            for beginning in open.live.clone() {
+                total = merge::<BEST>(total, open.unfinished(stay.as_ref(), beginning, self.steps));
             }
         }
         self.total = Some(total.tidy()).filter(|total| !total.is_zero());
@@ -184,18 +189,21 @@ impl Lattice {
 
     fn reset(&mut self, states: usize, steps: usize) {
         self.steps = steps;
-        let fresh = |entries| Lane {
+        let fresh = |entries| OpenStays {
             entries,
             run: Wide::ONE,
             live: 0..0,
             next_pruning: 0,
         };
-        self.lanes.resize_with(states, || fresh(Ladder::default()));
-        for lane in &mut self.lanes {
-            *lane = fresh(std::mem::take(&mut lane.entries));
-            lane.entries.reset(steps);
+        self.open_stays
+            .resize_with(states, || fresh(BlockFloats::default()));
+        for open in &mut self.open_stays {
+            *open = fresh(std::mem::take(&mut open.entries));
+            open.entries.reset(steps);
         }
         self.endings.resize(states * steps, Ending::NONE);
+        refill(&mut self.leaving, states, 0.0);
+        refill(&mut self.aligned, states, 0.0);
     }
 
     /// Fills `emissions` relative to each step's largest, and returns the sum of those logs.
@@ -225,14 +233,14 @@ impl Lattice {
     fn advance<S: Simd, const BEST: bool>(
         &mut self,
         simd: S,
-        chain: &Chain,
+        chain: &HiddenChain,
         first: usize,
     ) -> Result<(), TableTooShort> {
         let states = chain.states();
         let count = self.emissions.len() / states;
-        let (lanes, stays) = (&mut self.lanes[..states], &chain.stays[..states]);
-        let (mut entries, mut aligned) = (chain.initial.clone(), vec![0.0; states]);
-        let (entries, aligned) = (&mut entries[..states], &mut aligned[..states]);
+        let (open_stays, stays) = (&mut self.open_stays[..states], &chain.stays[..states]);
+        self.entering.clone_from(&chain.initial);
+        let (entries, aligned) = (&mut self.entering[..states], &mut self.aligned[..states]);
         for step in first..first + count {
             let (earlier, endings) = self.endings.split_at_mut(step * states);
             let (endings, end) = (&mut endings[..states], step + 1);
@@ -243,33 +251,33 @@ impl Lattice {
                     *entry = chain.entry::<BEST>(to, previous, aligned, exponent);
                 }
             }
-            for (state, lane) in lanes.iter_mut().enumerate() {
+            for (state, open) in open_stays.iter_mut().enumerate() {
                 let (entry, emission) =
                     (entries[state], self.emissions[state * count + step - first]);
                 if chain.is_markov[state] && end < self.steps {
                     endings[state].weight = (entry * emission).tidy();
                 } else {
-                    lane.advance(step, entry, emission);
+                    open.advance(step, entry, emission);
                     endings[state] = Ending::NONE;
                 }
             }
-            for (state, lane) in lanes.iter_mut().enumerate() {
+            for (state, open) in open_stays.iter_mut().enumerate() {
                 let (false, Some(stay)) = (chain.is_markov[state], &stays[state]) else {
                     continue;
                 };
-                lane.live.start = lane.live.start.max(end.saturating_sub(stay.longest));
-                if lane.live.is_empty() {
+                open.live.start = open.live.start.max(end.saturating_sub(stay.longest));
+                if open.live.is_empty() {
                     continue;
                 }
-                let age = end - lane.live.start;
-                if age > stay.horizon || (end >= lane.next_pruning && age > 8) {
-                    lane.prune(stay, end);
-                    if end - lane.live.start > stay.horizon {
+                let age = end - open.live.start;
+                if age > stay.horizon || (end >= open.next_pruning && age > 8) {
+                    open.prune(stay, end);
+                    if end - open.live.start > stay.horizon {
                         return Err(TableTooShort(state));
                     }
                 }
                 if chain.can_leave[state] {
-                    endings[state] = lane.ending::<S, BEST>(simd, stay, end);
+                    endings[state] = open.ending::<S, BEST>(simd, stay, end);
                 }
             }
         }
@@ -289,7 +297,7 @@ pub(super) fn align(endings: &[Ending], aligned: &mut [f64]) -> i64 {
     top
 }
 
-impl Chain {
+impl HiddenChain {
     /// The weight of beginning a stay in state `to` after these endings. Its exponent is theirs,
     /// unless the sources that count are too far below the best ending for plain floats.
     #[inline(always)]

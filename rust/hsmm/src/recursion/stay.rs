@@ -3,24 +3,28 @@
 use std::f64::consts::LOG2_E;
 use std::ops::Range;
 
-use super::ladder::Ladder;
+use super::blocks::BlockFloats;
+use crate::refill;
 use crate::wide::Wide;
 
 /// Pr(length = u) and Pr(length >= u) at index `u`, from 0 to the horizon. All are tidy.
+#[derive(Default)]
 pub struct Lengths {
     pub pmf: Vec<Wide>,
     pub survival: Vec<Wide>,
 }
 
-pub struct Stay {
-    pub(super) lengths: Lengths,
-    /// The law of the stay that is under way at the first step, where it differs.
-    pub(super) opening: Option<Lengths>,
+/// Call [`Self::prepare`] after changing `lengths`.
+#[derive(Default)]
+pub struct StayTable {
+    pub lengths: Lengths,
+    /// The lengths of the stay that is under way at the first step, where it differs.
+    pub opening: Option<Lengths>,
     pub(super) horizon: usize,
     pub(super) shortest: usize,
     pub(super) longest: usize,
     /// The pmf from the horizon down, so that it lines up with beginnings in time order.
-    reversed: Ladder,
+    reversed: BlockFloats,
     /// For u >= v and every k, log2 of pmf(u + k) / pmf(v + k) is at most
     /// `envelope[u] - envelope[v]`. It is concave, and equals a log-concave pmf.
     pub(super) envelope: Vec<f64>,
@@ -35,59 +39,44 @@ pub(super) struct Piece<'a> {
     pub exponent: i64,
 }
 
-impl Stay {
+impl StayTable {
     /// `log_pmf` is the log of `lengths.pmf` up to a constant. `tail_slope` bounds its increase
     /// per step past the horizon, and is negative infinity when no stay is longer.
-    pub fn new(
-        lengths: Lengths,
-        opening: Option<Lengths>,
-        log_pmf: &[f64],
-        tail_slope: f64,
-    ) -> Self {
-        let horizon = lengths.pmf.len() - 1;
-        let mut reversed = Ladder::default();
-        reversed.reset(horizon + 1);
-        for (index, &probability) in lengths.pmf.iter().rev().enumerate() {
-            reversed.set(index, probability);
+    pub fn prepare(&mut self, log_pmf: &[f64], tail_slope: f64) {
+        let pmf = &self.lengths.pmf;
+        let horizon = pmf.len() - 1;
+        self.reversed.reset(horizon + 1);
+        for (index, &probability) in pmf.iter().rev().enumerate() {
+            self.reversed.set(index, probability);
         }
         let possible = |probability: &Wide| !probability.is_zero();
-        let bounded = tail_slope == f64::NEG_INFINITY;
-        let last = if bounded {
-            lengths.pmf.iter().rposition(possible).unwrap_or(0)
+        self.horizon = horizon;
+        self.shortest = pmf.iter().position(possible).unwrap_or(horizon + 1);
+
+        let envelope = &mut self.envelope;
+        refill(envelope, horizon + 2, f64::NEG_INFINITY);
+        if tail_slope == f64::NEG_INFINITY {
+            self.longest = pmf.iter().rposition(possible).unwrap_or(0);
         } else {
-            horizon
-        };
-        let mut envelope = vec![f64::NEG_INFINITY; horizon + 2];
-        envelope[last] = 0.0;
-        if !bounded {
+            self.longest = usize::MAX;
             envelope[horizon + 1] = tail_slope * LOG2_E;
         }
-        let mut steepest = tail_slope;
+        let (last, mut steepest) = (self.longest.min(horizon), tail_slope);
+        envelope[last] = 0.0;
         for length in (1..last).rev() {
             steepest = steepest.max(log_pmf[length + 1] - log_pmf[length]);
             envelope[length] = envelope[length + 1] - steepest * LOG2_E;
         }
-        Self {
-            shortest: lengths.pmf.iter().position(possible).unwrap_or(horizon + 1),
-            longest: if bounded { last } else { usize::MAX },
-            lengths,
-            opening,
-            horizon,
-            reversed,
-            envelope,
-        }
     }
 
     /// A stay of exactly one step. With a diagonal transition it makes a plain Markov state.
-    pub fn one_step() -> Self {
-        let lengths = Lengths {
-            pmf: vec![Wide::ZERO, Wide::ONE],
-            survival: vec![Wide::ONE; 2],
-        };
-        Self::new(lengths, None, &[f64::NEG_INFINITY, 0.0], f64::NEG_INFINITY)
+    pub fn set_one_step(&mut self) {
+        [Wide::ZERO, Wide::ONE][..].clone_into(&mut self.lengths.pmf);
+        refill(&mut self.lengths.survival, 2, Wide::ONE);
+        self.prepare(&[f64::NEG_INFINITY, 0.0], f64::NEG_INFINITY);
     }
 
-    /// The law of a stay that begins at this step.
+    /// The lengths of a stay that begins at this step.
     #[inline(always)]
     pub(super) fn lengths_from(&self, beginning: usize) -> &Lengths {
         match &self.opening {
@@ -100,12 +89,12 @@ impl Stay {
     #[inline(always)]
     pub(super) fn piece<'a>(
         &'a self,
-        entries: &'a Ladder,
+        entries: &'a BlockFloats,
         window: &Range<usize>,
         end: usize,
     ) -> Piece<'a> {
         let offset = self.horizon + window.start - end;
-        let (entry, pmf) = (entries.rung(window.start), self.reversed.rung(offset));
+        let (entry, pmf) = (entries.block(window.start), self.reversed.block(offset));
         let length = (entry.end.min(window.end) - window.start).min(pmf.end - offset);
         Piece {
             beginnings: window.start..window.start + length,

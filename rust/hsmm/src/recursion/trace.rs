@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Chain, Lattice};
+use super::{HiddenChain, Lattice};
 use crate::wide::Wide;
 
 /// The heaviest option or, given a generator, one drawn in proportion to its tidy weight.
@@ -35,16 +35,20 @@ impl Lattice {
     /// draw after a summing one. Returns `None` when no path is possible.
     pub fn trace(
         &self,
-        chain: &Chain,
+        chain: &HiddenChain,
         mut random: Option<&mut Rng>,
         path: &mut [u8],
     ) -> Option<()> {
-        let last_stays = self.lanes.iter().enumerate().flat_map(|(state, lane)| {
-            let stay = chain.stays[state].as_ref();
-            lane.live
-                .clone()
-                .map(move |from| ((state, from), lane.unfinished(stay, from, self.steps)))
-        });
+        let last_stays = self
+            .open_stays
+            .iter()
+            .enumerate()
+            .flat_map(|(state, open)| {
+                let stay = chain.stays[state].as_ref();
+                open.live
+                    .clone()
+                    .map(move |from| ((state, from), open.unfinished(stay, from, self.steps)))
+            });
         let (mut state, mut beginning) = choose(last_stays, &mut random)?;
         path[beginning..self.steps].fill(state as u8);
         while beginning > 0 {
@@ -59,7 +63,10 @@ impl Lattice {
                 path[beginning] = state as u8;
                 continue;
             }
-            let (stay, entries) = (chain.stays[state].as_ref()?, &self.lanes[state].entries);
+            let (stay, entries) = (
+                chain.stays[state].as_ref()?,
+                &self.open_stays[state].entries,
+            );
             let opening = endings[state]
                 .opening(stay, entries, end)
                 .map(|weight| (0, weight));

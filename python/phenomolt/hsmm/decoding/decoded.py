@@ -1,0 +1,134 @@
+"""Hidden states given the data. Tables and plots need no more of a fit than this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from phenomolt.arguments import require_level
+from phenomolt.arrays import Floats, Integers, StatePath
+from phenomolt.hsmm.data.sequences import Sequences
+from phenomolt.hsmm.decoding import boundaries, tables
+from phenomolt.hsmm.likelihood import build_likelihood
+from phenomolt.hsmm.spec.structure import Structure
+from phenomolt.hsmm.spec.transitions import is_sequential
+from phenomolt.parallel import check_stop
+
+
+@dataclass(eq=False)
+class Decoding:
+    """One model on some animals. Probabilities and drawn paths average over the rows of `draws`."""
+
+    sequences: Sequences
+    structure: Structure
+    coordinates: Floats
+    draws: Floats
+    seed: int = 0
+
+    @property
+    def is_sequential(self) -> bool:
+        return is_sequential(self.structure.transitions(self.coordinates))
+
+    @cached_property
+    def path(self) -> StatePath:
+        """The most probable state at every step, gaps included."""
+        return build_likelihood(self.sequences, self.structure).best_path(self.coordinates)
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """As (state, step), gaps included."""
+        likelihood = build_likelihood(self.sequences, self.structure)
+        total = likelihood.probabilities(self.draws[0])
+        for coordinates in self.draws[1:]:
+            check_stop()
+            total += likelihood.probabilities(coordinates)
+        total /= len(self.draws)
+        return total
+
+    @cached_property
+    def boundary_draws(self) -> Floats:
+        """The first and last step of each season that `seasons` lists, as (draw, season, 2).
+
+        NaN marks a draw that lacks the season, and infinity a boundary that it never reaches.
+        """
+        sampler = boundaries.PathSampler(self.structure, self.draws, self.seed)
+        if not self.is_sequential:
+            return sampler.stays(self.sequences, self.path, self.probabilities)
+        means = self.structure.mean_stays(self.coordinates)
+        return sampler.seasons(self.sequences, means, self.probabilities)
+
+    def seasons(self, level: float) -> pl.DataFrame:
+        stays = boundaries.stays_on(self.path, self.sequences.bounds)
+        if self.is_sequential:
+            stays = boundaries.seasons_on(self.path, self.sequences, self.structure.states)
+        return boundaries.table(
+            self.sequences, stays, self.boundary_draws, self.is_sequential, level
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    """All animals of `sequences`, under one shared model or, in order, each under its own."""
+
+    sequences: Sequences
+    parts: Sequence[Decoding]
+
+    @property
+    def states(self) -> int:
+        return self.parts[0].structure.states
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.parts[0].is_sequential
+
+    @property
+    def path(self) -> StatePath:
+        return np.concatenate([part.path for part in self.parts])
+
+    @property
+    def probabilities(self) -> Floats:
+        return np.hstack([part.probabilities for part in self.parts])
+
+    @property
+    def row_states(self) -> Integers:
+        """Counted from 1."""
+        return self.path[self.sequences.steps].astype(np.int64) + 1
+
+    @property
+    def mean_stays(self) -> Floats:
+        return np.mean([part.structure.mean_stays(part.coordinates) for part in self.parts], axis=0)
+
+    def stay_probabilities(self, longest: int) -> Floats:
+        each = [part.structure.stay_probabilities(part.coordinates, longest) for part in self.parts]
+        return np.mean(each, axis=0)
+
+    def whole_stays(self, state: int) -> Integers:
+        """The lengths of the decoded stays whose beginning and end the model knows."""
+        bounds = self.sequences.bounds
+        stays = boundaries.stays_on(self.path, bounds)
+        whole = (stays.states == state) & (stays.ends < bounds[stays.animals + 1])
+        if self.parts[0].structure.incomplete_first_stay:
+            whole &= stays.firsts > bounds[stays.animals]
+        return stays.lengths[whole]
+
+    def rows(self, *, probabilities: bool = True) -> pl.DataFrame:
+        shares: Any = self.probabilities[:, self.sequences.steps] if probabilities else []
+        added = {f"probability_{state}": share for state, share in enumerate(shares, start=1)}
+        return tables.rows_with(self.sequences, {"state": self.row_states, **added})
+
+    def seasons(self, level: float = 0.95) -> pl.DataFrame:
+        return pl.concat(part.seasons(require_level(level)) for part in self.parts)
+
+    def starts(self) -> pl.DataFrame:
+        """The starts that the records contain, which is what people look for first."""
+        inside = self.seasons().filter(~pl.col("start_outside"))
+        return inside.drop("end", "end_lower", "end_upper", "start_outside", "end_outside")
+
+    def majority(self, origin: Any = None) -> pl.DataFrame:
+        return tables.majority(self.sequences, self.row_states, origin)
+
+    def behavior(self) -> pl.DataFrame:
+        return tables.behavior(self.sequences, self.row_states)

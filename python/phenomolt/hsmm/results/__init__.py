@@ -1,0 +1,1 @@
+"""What `fit` and `fit_each` return, and how it is saved."""

@@ -1,0 +1,308 @@
+"""A fitted hidden semi-Markov model."""
+
+import math
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from pathlib import Path
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from phenomolt.arrays import Floats, Integers, StatePath
+from phenomolt.declarations import select, takes
+from phenomolt.drawing import drawing
+from phenomolt.files import PathLike
+from phenomolt.findings import DataError
+from phenomolt.hsmm.data.reading import read
+from phenomolt.hsmm.data.sequences import ReadOptions
+from phenomolt.hsmm.decoding.decoded import Decoded, Decoding
+from phenomolt.hsmm.decoding.tables import describe
+from phenomolt.hsmm.families.sojourns import SOJOURN_FAMILIES
+from phenomolt.hsmm.fitting import posterior
+from phenomolt.hsmm.fitting.estimation import Fitted
+from phenomolt.hsmm.likelihood import build_likelihood
+from phenomolt.hsmm.results import format_1, schema
+from phenomolt.inference import examine
+from phenomolt.modeling.parameters import Parameter
+from phenomolt.modeling.priors import Prior
+from phenomolt.modeling.target import Peak
+from phenomolt.parallel import map_threads
+from phenomolt.results import fit as shared
+from phenomolt.results.cross_validation import Pointwise
+from phenomolt.storage import Saved
+from phenomolt.tables import Missing, Source
+from phenomolt.text import table_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Plot = Literal["states", "majority", "behavior", "stays", "channel", "map"]
+
+# Posterior draws over which state probabilities and paths are averaged.
+DECODED_DRAWS = 250
+_MOST_PRINTED_SEASONS = 40
+_DECODED = ("path", "probabilities", "boundary_draws")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _NewData:
+    """Other animals to apply a fit to.
+
+    Args:
+        new_data: A table of other animals, with steps of the same length. By default, the fitted.
+        known: Its column of known states, if they are to be used.
+        id, time, origin, step, date_format, encoding, missing: If not as in the fitted table.
+    """
+
+    new_data: Source | None = field(default=None, kw_only=False)
+    known: str | None = None
+    id: str | EllipsisType | None = ...
+    time: str | EllipsisType | None = ...
+    origin: Any = ...
+    step: Any = ...
+    date_format: str | EllipsisType | None = ...
+    encoding: str | EllipsisType | None = ...
+    missing: Missing | EllipsisType | None = ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _SeasonsOptions(_NewData):
+    """The arguments of `seasons`.
+
+    Args:
+        level: The probability inside each interval.
+    """
+
+    level: float = 0.95
+
+
+class Fit(Fitted, shared.Fit):
+    """What `hsmm.fit` returns. `log_likelihood`, `aic` and `bic` are always those of the maximum.
+
+    In `summary()`, stays are in steps. A parameter that is fixed, rests on a limit or is not
+    determined has no standard error.
+    """
+
+    subject = "seasons"
+
+    @property
+    def states(self) -> int:
+        return self.model.states
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.history[-1])
+
+    @cached_property
+    def parameter_count(self) -> int:
+        return posterior.count_free(self.model.structure, self.constraints)
+
+    @property
+    def bic(self) -> float:
+        penalty = math.log(self.sequences.observed_steps) * self.parameter_count
+        return penalty - 2 * self.log_likelihood
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """Those of the free parameters. Only a Bayesian fit uses them."""
+        model, given = self.model, self.settings["priors"]
+        items = posterior.parameters_of(model.structure, self.constraints, model.coordinates, given)
+        return {item.name: item.stated_prior() for item in items if item.fixed is None}
+
+    @cached_property
+    def quantities(self) -> list[Parameter]:
+        return posterior.quantities_of(self.model.structure, self.model.coordinates)
+
+    def _values(self) -> Floats:
+        return self.model.coordinates[None, None] if self.sampled is None else self.sampled.values
+
+    @cached_property
+    def named(self) -> dict[str, Floats]:
+        return posterior.name_values(self.model.structure, self.quantities, self._values())
+
+    @cached_property
+    def std_errors(self) -> dict[str, float]:
+        if "std_errors" in self.computed:
+            return dict(zip(self.named, self.computed["std_errors"].tolist(), strict=True))
+        structure, maximum = self.model.structure, self.model.coordinates
+        interior = [c.held(rests) for c, rests in zip(self.constraints, self.at_limit, strict=True)]
+        parameters = posterior.parameters_of(structure, interior, maximum, {})
+        likelihood = build_likelihood(self.sequences, structure)
+        target = posterior.target_of(likelihood, structure, parameters, maximum, bayesian=False)
+        (position,) = target.positions(maximum[None])
+        if not len(position):
+            return dict.fromkeys(self.named, math.nan)
+        peak = Peak(target, examine(target.density, position))
+        errors = peak.standard_errors(partial(posterior.name_values, structure, self.quantities))
+        return {name: error if 0 < error < math.inf else math.nan for name, error in errors.items()}
+
+    def pointwise(self) -> Pointwise:
+        """Steps depend on one another, so an observation is one animal's whole record."""
+        sequences, animals = self.sequences, np.arange(self.sequences.count)
+
+        def evaluate(draws: Floats, units: Integers) -> Floats:
+            ordered, places = np.unique(units, return_inverse=True)
+            likelihood = build_likelihood(sequences.only(ordered.tolist()), self.model.structure)
+            return np.array(map_threads(likelihood.log_likelihoods, draws))[:, places]
+
+        keys = pl.DataFrame({"animal": sequences.ids if sequences.reading.id else [1]})
+        return Pointwise("animal", keys, animals, np.ones_like(animals), evaluate)
+
+    @property
+    def label(self) -> str:
+        return f"{self.states} states, {self.describe_chain()}"
+
+    @property
+    def likelihood_scale(self) -> dict[str, object]:
+        channels = self.sequences.channels
+        inflated = sorted(channel.label for channel in channels if channel.family.support.atoms)
+        return {
+            "their columns": sorted(self.sequences.columns),
+            "the columns in which exact values have a probability of their own": inflated,
+        }
+
+    def data_mismatch(self, other: Self) -> str | None:
+        first, second = self.sequences, other.sequences
+        columns = (first.table[name].equals(second.table[name]) for name in first.columns)
+        if not (all(columns) and np.array_equal(first.row_bounds, second.row_bounds)):
+            return "they were fitted to different rows or animals. Fit both to the same table."
+        if not np.array_equal(first.known[first.steps], second.known[second.steps]):
+            return "they were given different known states. Fit both with the same `known`."
+        return None
+
+    @cached_property
+    def decoding(self) -> Decoding:
+        """The hidden states of the fitted animals."""
+        draws = self._values().reshape(-1, len(self.constraints))
+        draws = draws[:: math.ceil(len(draws) / DECODED_DRAWS)]
+        model, seed = self.model, self.settings["seed"]
+        decoding = Decoding(self.sequences, model.structure, model.coordinates, draws, seed)
+        vars(decoding).update(
+            {name: self.computed[name] for name in self.computed.keys() & _DECODED}
+        )
+        return decoding
+
+    @property
+    def path(self) -> StatePath:
+        """The most probable state at every step, gaps included, counted from 0."""
+        return self.decoding.path
+
+    @property
+    def decoded(self) -> Decoded:
+        return Decoded(self.sequences, [self.decoding])
+
+    def _applied(self, options: _NewData) -> Decoded:
+        given = {one.name: getattr(options, one.name) for one in fields(ReadOptions)}
+        given = {name: value for name, value in given.items() if value is not ...}
+        if options.new_data is None:
+            if names := [name for name, value in given.items() if value is not None]:
+                raise DataError(f"{', '.join(names)} can be given only with `new_data`.")
+            return self.decoded
+        own, clock = self.sequences.reading, self.sequences.clock
+        reading = select(ReadOptions, own, **{"step": own.time and clock.step_option} | given)
+        sequences = read(options.new_data, self.sequences.channels, reading)
+        return Decoded(sequences, [replace(self.decoding, sequences=sequences)])
+
+    @takes(_NewData)
+    def decode(self, options: _NewData) -> pl.DataFrame:
+        """The rows in order, with the best path as `state`, and each state's probability."""
+        return self._applied(options).rows()
+
+    @takes(_SeasonsOptions)
+    def seasons(self, options: _SeasonsOptions) -> pl.DataFrame:
+        """The times of each season's first and last step, with intervals.
+
+        `start_outside` and `end_outside` mark a boundary that the record does not contain.
+        """
+        return self._applied(options).seasons(options.level)
+
+    def majority(self, origin: Any = None) -> pl.DataFrame:
+        """By day of the season, the state that most animals are in, and their share.
+
+        Args:
+            origin: The day from which days are counted, such as "02-01". By default the fit's own,
+                or the first of the month in which the first tag starts.
+        """
+        return self.decoded.majority(origin)
+
+    def behavior(self) -> pl.DataFrame:
+        """The observed values of each channel in each decoded state."""
+        return self.decoded.behavior()
+
+    def plot(
+        self,
+        kind: Plot = "states",
+        *,
+        origin: Any = None,
+        column: str | None = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """Draw the decoded states.
+
+        Args:
+            kind: What to draw.
+            origin: For "states" and "majority", as in `majority`.
+            column: For "channel". By default, the first.
+            ax: Matplotlib axes to draw on, one for each panel.
+        """
+        return drawing("seasons_plots").plot(
+            self.decoded, kind, origin=origin, column=column, ax=ax
+        )
+
+    def report(self, path: PathLike) -> Path:
+        """Write one self-contained HTML page.
+
+        Args:
+            path: The file.
+        """
+        return drawing("seasons").fit_page(self).write(path)
+
+    def pack(self, *, with_data: bool = True) -> Saved:
+        """The fit as plain data.
+
+        Args:
+            with_data: False for one of many fits whose data are saved once.
+        """
+        computed = {}
+        if any(channel.custom for channel in self.sequences.channels):
+            # A user's family is code, which is never saved. What it computes is saved in its place.
+            computed = {name: getattr(self.decoding, name) for name in _DECODED}
+            if self.sampled is None:
+                computed["std_errors"] = np.array(list(self.std_errors.values()))
+        saved = schema.write_fit(self, computed)
+        return schema.with_sequences(saved, self.sequences) if with_data else saved
+
+    def describe(self) -> dict[str, str]:
+        """The model and the data, in a few words each."""
+        method = f"Bayesian; {self.sampled.sampler}" if self.sampled else "maximum likelihood"
+        return {
+            "Model": self.label,
+            **describe(self.sequences),
+            "Method": method,
+            "Fit": f"log-likelihood {self.log_likelihood:.2f}, {self.parameter_count} parameters, "
+            f"AIC {self.aic:.2f}, BIC {self.bic:.2f}",
+        }
+
+    def describe_chain(self) -> str:
+        """The transitions and the sojourns, in words."""
+        moves = "free" if isinstance(self.settings["transitions"], str | None) else "restricted"
+        moves = "sequential" if self.decoding.is_sequential else moves
+        return f"{moves} transitions, {SOJOURN_FAMILIES[self.model.sojourn].spoken} sojourns"
+
+    def text(self) -> str:
+        parts = ["\n".join(f"{name}: {text}" for name, text in self.describe().items())]
+        parts.append(table_text(self.model.by_state()))
+        seasons = self.states * self.sequences.count
+        if self.decoding.is_sequential and seasons <= _MOST_PRINTED_SEASONS:
+            parts.append(table_text(self.decoded.starts()))
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        return drawing("seasons").fit_overview(self).fragment()
+
+
+def restore(saved: Saved) -> Fit:
+    saved = format_1.migrate(saved)
+    return Fit(**vars(schema.read_fit(saved, schema.read_sequences(saved))))

@@ -1,0 +1,56 @@
+"""Which state may follow which."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phenomolt.arrays import Floats
+from phenomolt.findings import DataError
+from phenomolt.hsmm.families.given import as_numbers, as_probabilities
+from phenomolt.hsmm.families.sojourns import SojournFamily
+
+Matrix = Collection[Collection[float]]
+
+
+class Transitions(NamedTuple):
+    """`matrix` has rows that sum to 1 or 0.
+
+    `leaving` has each state's chance of ending at a step, if a plain Markov chain was given.
+    """
+
+    matrix: Floats
+    is_fixed: bool
+    leaving: Floats | None = None
+
+
+def is_sequential(matrix: Floats) -> bool:
+    return bool(((matrix > 0) == np.eye(len(matrix), k=1, dtype=bool)).all())
+
+
+def parse_transitions(transitions: Any, states: int, sojourn: SojournFamily) -> Transitions:
+    if isinstance(transitions, str):
+        if transitions not in ("free", "sequential"):
+            raise DataError(
+                "`transitions` must be 'free', 'sequential', a mask of allowed moves or a matrix "
+                f"of probabilities, not {transitions!r}."
+            )
+        transitions = np.ones((states, states)) if transitions == "free" else np.eye(states, k=1)
+    matrix = as_numbers(transitions, "`transitions`")
+    if matrix.shape != (states, states):
+        raise DataError(f"`transitions` must be {states} by {states}, not of shape {matrix.shape}.")
+    is_fixed, leaving = not ((matrix == 0) | (matrix == 1)).all(), None
+    if is_fixed:
+        for state in np.flatnonzero(matrix.any(axis=1)):
+            name = f"Row {state + 1} of `transitions`"
+            matrix[state] = as_probabilities(matrix[state].tolist(), name)
+    if ((matrix.diagonal() > 0) & (matrix.diagonal() < 1)).any():
+        if not sojourn.is_memoryless:
+            raise DataError(
+                "The diagonal of `transitions` must be 0, since the sojourn says how long a "
+                "state lasts. For a plain hidden Markov model, pass sojourn='geometric'."
+            )
+        leaving = np.minimum(1 - matrix.diagonal(), 1 - 1e-12)
+    np.fill_diagonal(matrix, 0)
+    totals = matrix.sum(axis=1, keepdims=True)
+    return Transitions(matrix / np.where(totals > 0, totals, 1), is_fixed, leaving)

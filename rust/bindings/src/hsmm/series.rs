@@ -1,0 +1,92 @@
+//! What starting values and floors need to know of the data.
+
+use std::ops::Range;
+
+use numpy::IntoPyArray;
+use phenomolt_hsmm::segmentation::{self, Feature};
+use phenomolt_hsmm::series;
+use pyo3::prelude::*;
+
+use super::require;
+use crate::arrays::{Column, Vector, owned};
+
+#[pyfunction]
+fn rough_median(values: Column) -> f64 {
+    series::rough_median(values.as_array().iter().copied())
+}
+
+#[pyfunction]
+fn smallest_variance(values: Column) -> f64 {
+    series::smallest_variance(values.as_array().iter().copied())
+}
+
+#[pyfunction]
+fn moving_means(values: Column<'_>, window: usize, bounds: Vec<usize>) -> PyResult<Vector<'_>> {
+    let (py, values) = (values.py(), values.as_array());
+    require(
+        bounds.is_sorted() && bounds.last() == Some(&values.len()),
+        "wrong bounds",
+    )?;
+    Ok(series::moving_means(values.iter().copied(), window, &bounds).into_pyarray(py))
+}
+
+#[derive(FromPyObject)]
+struct FeatureArgument<'py> {
+    values: Column<'py>,
+    paired: Option<Column<'py>>,
+    is_count: bool,
+}
+
+impl FeatureArgument<'_> {
+    fn build(self, rows: usize) -> PyResult<Feature> {
+        let (values, paired) = (owned(self.values), self.paired.map(owned));
+        let fits = values.len() == rows && paired.iter().all(|paired| paired.len() == rows);
+        require(fits, "a feature must have one entry a row")?;
+        Ok(match paired {
+            Some(paired) => Feature::NormalPair(values, paired),
+            None if self.is_count => Feature::Count(values),
+            None => Feature::Normal(values),
+        })
+    }
+}
+
+#[pyclass(module = "phenomolt._core", frozen)]
+struct Segmentation {
+    features: Vec<Feature>,
+    known: Vec<i64>,
+}
+
+#[pymethods]
+impl Segmentation {
+    #[new]
+    fn new(features: Vec<FeatureArgument>, known: Column<i64>) -> PyResult<Self> {
+        let known = owned(known);
+        let built = features.into_iter().map(|given| given.build(known.len()));
+        let features = built.collect::<PyResult<_>>()?;
+        Ok(Self { features, known })
+    }
+
+    fn best_splits(
+        &self,
+        py: Python<'_>,
+        sequences: Vec<(usize, usize)>,
+        shortest: Vec<usize>,
+        most_boundaries: usize,
+    ) -> PyResult<Vec<Option<Vec<usize>>>> {
+        let sequences: Vec<Range<usize>> =
+            sequences.iter().map(|&(first, end)| first..end).collect();
+        let are_inside = sequences.iter().all(|rows| rows.end <= self.known.len());
+        require(are_inside && most_boundaries > 0, "wrong rows")?;
+        let Self { features, known } = self;
+        Ok(py.detach(|| {
+            segmentation::best_splits(features, known, &sequences, &shortest, most_boundaries)
+        }))
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Segmentation>()?;
+    module.add_function(wrap_pyfunction!(moving_means, module)?)?;
+    module.add_function(wrap_pyfunction!(rough_median, module)?)?;
+    module.add_function(wrap_pyfunction!(smallest_variance, module)?)
+}

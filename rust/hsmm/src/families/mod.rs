@@ -1,0 +1,36 @@
+//! The built-in emission families. Their coordinates are in the order of the parameters in
+//! Python's table of families, which has the same names.
+
+mod angles;
+mod categories;
+mod counts;
+mod normal;
+mod positive;
+mod proportions;
+mod student;
+
+use crate::channels::{Channel, Observations, sufficient};
+
+type Build = fn(Observations) -> Box<dyn Channel>;
+
+const FAMILIES: &[(&str, Build)] = &[
+    ("bernoulli", sufficient::<categories::Bernoulli>),
+    ("beta", sufficient::<proportions::Beta>),
+    ("categorical", sufficient::<categories::Categorical>),
+    ("gamma", sufficient::<positive::Gamma>),
+    ("negative_binomial", sufficient::<counts::NegativeBinomial>),
+    ("normal", normal::channel),
+    ("poisson", sufficient::<counts::Poisson>),
+    ("student_t", student::channel),
+    ("von_mises", sufficient::<angles::VonMises>),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    FAMILIES.iter().map(|&(name, _)| name)
+}
+
+/// A channel of the family with this name, if there is one.
+pub fn channel(name: &str, observations: Observations) -> Option<Box<dyn Channel>> {
+    let (_, build) = FAMILIES.iter().find(|(known, _)| *known == name)?;
+    Some(build(observations))
+}
