@@ -17,6 +17,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
+from types import NoneType, UnionType
 from typing import (
     Annotated,
     Any,
@@ -25,6 +26,7 @@ from typing import (
     Literal,
     ParamSpec,
     TypeVar,
+    Union,
     get_args,
     get_origin,
     overload,
@@ -39,6 +41,8 @@ Result = TypeVar("Result")
 # The text in `Annotated` stands for the value in a command's help. A second one is an example.
 Column = Annotated[str, "COLUMN"]
 
+_UNIONS = (Union, UnionType)
+_FLAGS: dict[Any, tuple[object, ...]] = {bool: (False, True), NoneType: (None,)}
 _SECTION = re.compile(r"^Args:\n((?: +.*\n?)+)", re.MULTILINE)
 _ENTRY = re.compile(r"^    (\w+(?:, \w+)*): (.*(?:\n {5,}.*)*)", re.MULTILINE)
 
@@ -69,14 +73,13 @@ def arguments_of(declaration: Callable[..., Any]) -> list[Argument]:
 @functools.cache
 def choices_of(declaration: type) -> dict[str, tuple[object, ...]]:
     """The values that each field may take, for those annotated as a `Literal` or a flag."""
-    flags: dict[Any, tuple[object, ...]] = {bool: (False, True), bool | None: (None, False, True)}
-    found = {
-        field.name: get_args(field.type)
-        if get_origin(field.type) is Literal
-        else flags.get(field.type)
-        for field in fields(declaration)
-    }
-    return {name: choices for name, choices in found.items() if choices}
+    found = {}
+    for field in fields(declaration):
+        members = get_args(field.type) if get_origin(field.type) in _UNIONS else [field.type]
+        choices = [get_args(x) if get_origin(x) is Literal else _FLAGS.get(x) for x in members]
+        if all(choices):
+            found[field.name] = tuple(choice for part in choices for choice in part or ())
+    return found
 
 
 def select(part: type[Declared], options: object, **changes: Any) -> Declared:

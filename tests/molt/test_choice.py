@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from phenomolt.molt.fitting.assumptions import assumption_warnings
 
 import phenomolt as ph
-from phenomolt.molt.fitting.assumptions import assumption_warnings
 
 COLUMNS = {"date": "day", "score": "score"}
 

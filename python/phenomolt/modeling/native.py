@@ -27,6 +27,7 @@ class Scalar(NamedTuple):
     prior: Call
     link: str
     walls: Walls | None
+    is_penalty: bool = False
 
 
 class Simplex(NamedTuple):
@@ -36,11 +37,11 @@ class Simplex(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A normal penalty on the difference of two parameters. None stands for zero."""
+    """A penalty on the difference of two parameters. None stands for zero."""
 
     first: int | None
     second: int | None
-    sd: float
+    prior: Call
 
 
 class Effect(NamedTuple):

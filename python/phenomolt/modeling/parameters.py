@@ -31,6 +31,10 @@ class Role(Enum):
     VARIATION = auto()
     CUT = auto()
     CAPTURE = auto()
+    TRAJECTORY = auto()
+    SHAPE = auto()
+    STRAY = auto()
+    SUSPENSION = auto()
     # Hidden states.
     INITIAL = auto()
     TRANSITION = auto()
@@ -47,6 +51,7 @@ class Parameter:
         aliases: Names for sets that it is in, such as "coefficients" or "dives.rate".
         is_linked: Whether the vector holds the link of its value, and not the value.
         prior: None if it has one only jointly with others.
+        is_penalty: Whether the prior stays in force under maximum likelihood.
         limits: What a user's prior is cut to, if that is not the range of the default prior.
         fixed: The entry of the vector at which it is held, or None if it is free.
         centre, scale: A typical entry of the vector, and a large change in it.
@@ -59,6 +64,7 @@ class Parameter:
     aliases: tuple[str, ...] = ()
     is_linked: bool = False
     prior: Prior | None = None
+    is_penalty: bool = False
     limits: tuple[float, float] | None = None
     walls: Walls | None = None
     fixed: float | None = None

@@ -85,7 +85,9 @@ def add_group(
     for effect, spread in zip(effects, term.scales.tolist(), strict=True):
         name = f"{label}:sd({effect}|{term.name})"
         prior = Prior("normal", (0, prior_sd / spread), lower=0)
-        sds.append(add(Parameter(name, Role.GROUP_SD, POSITIVE, owner, prior=prior)))
+        sds.append(
+            add(Parameter(name, Role.GROUP_SD, POSITIVE, owner, prior=prior, is_penalty=True))
+        )
     correlations = []
     for row, second in enumerate(effects):
         for first in effects[:row]:

@@ -174,7 +174,9 @@ def _scalar(position: int, item: Parameter, support: Call | None) -> native.Scal
     link = item.link.function if item.is_linked and not prior.on_link else "identity"
     if support is None or item.fixed is not None:
         support = support_of(item)
-    return native.Scalar(position, support, Call(prior.family, prior.arguments), link, item.walls)
+    return native.Scalar(
+        position, support, Call(prior.family, prior.arguments), link, item.walls, item.is_penalty
+    )
 
 
 def _simplex(

@@ -12,12 +12,11 @@ from phenomolt.arrays import Floats
 from phenomolt.declarations import select, takes
 from phenomolt.findings import Finding
 from phenomolt.modeling.priors import Prior
-from phenomolt.molt.density.model import Model
+from phenomolt.molt.density.model import Model, build
 from phenomolt.molt.density.target import MoltPeak
 from phenomolt.molt.fit import MoltFit
-from phenomolt.molt.fitting.assumptions import choose_model
 from phenomolt.molt.fitting.estimation import FittingOptions, estimate
-from phenomolt.molt.fitting.search import posterior_mode
+from phenomolt.molt.fitting.search import settle
 from phenomolt.molt.spec.parameters import MoltParameters
 from phenomolt.molt.spec.specification import Specification
 from phenomolt.molt.spec.variant import Variant
@@ -55,7 +54,7 @@ def _read_model(source: Source, options: ModelOptions) -> Model:
         specification.keeps_unscored,
         specification.label_columns,
     )
-    return choose_model(records, specification)
+    return build(records, specification)
 
 
 class MoltModel:
@@ -110,12 +109,12 @@ class MoltModel:
     def _with_effort(self) -> Model:
         if not self.variant.needs_effort:
             return self.built
-        return posterior_mode(self.built.under_default_priors())[0]
+        return settle(self.built.under_default_priors())[0]
 
     @cached_property
     def peak(self) -> MoltPeak:
         """The posterior mode, which is found on first use."""
-        return posterior_mode(self.built)[1]
+        return settle(self.built)[1]
 
     @cached_property
     def logdensity_fn(self) -> Callable[[Any], Any]:

@@ -64,6 +64,8 @@ def clean(
     }
     if progress.stage is not None:
         table["stage"] = kept(pl.Series(progress.stage)).cast(pl.UInt32)
+    if progress.suspended is not None and ledger.count(progress.suspended):
+        table["suspended"] = kept(pl.Series(progress.suspended))
     seasons = None if timing.seasons is None else kept(pl.Series(timing.seasons))
     if "season" in loaded.columns:
         seasons = to_natural_type(kept(loaded.columns["season"]))

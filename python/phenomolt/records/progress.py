@@ -32,6 +32,7 @@ class MoltStatus:
     state: np.ndarray
     score: Floats
     stage: np.ndarray | None
+    suspended: Flags | None
 
 
 def read_progress(loaded: Loaded, ledger: Ledger, keep_unscored: bool) -> MoltStatus:
@@ -51,10 +52,9 @@ def read_progress(loaded: Loaded, ledger: Ledger, keep_unscored: bool) -> MoltSt
         written = wings.written if wings else columns.get("score")
         state = _reconcile(declared, state, written, loaded, ledger)
         score = np.select([state == ACTIVE, state == OLD, state == NEW], [score, 0.0, 1.0], np.nan)
-    if wings is not None:
-        _settle_wings(wings, state, loaded, ledger, keep_unscored)
+    suspended = wings and _settle_wings(wings, state, loaded, ledger, keep_unscored)
     ledger.drop(state == UNKNOWN, "no molt score or state")
-    return MoltStatus(state, score, stage)
+    return MoltStatus(state, score, stage, suspended)
 
 
 def _with_totals(wings: Wings, loaded: Loaded, ledger: Ledger) -> Floats:
@@ -253,8 +253,8 @@ def _reconcile(
 
 def _settle_wings(
     wings: Wings, state: np.ndarray, loaded: Loaded, ledger: Ledger, keep_unscored: bool
-) -> None:
-    """Deal with feathers of unknown age, and with wings where molt has paused."""
+) -> Flags:
+    """Deal with feathers of unknown age, and return the wings where molt has paused."""
     unaged = wings.unaged & (state == UNKNOWN)
     if keep_unscored:
         state[unaged & wings.growing] = ACTIVE
@@ -263,11 +263,4 @@ def _settle_wings(
     suspended = (state == ACTIVE) & ~wings.growing & ~np.isnan(wings.score)
     if loaded.options.exclude_suspended:
         ledger.drop(suspended, "possibly suspended molt", wings.written)
-    elif count := ledger.count(suspended):
-        ledger.note(
-            "suspended_molt",
-            f"Molt may be suspended in {plural(count, 'record')} with old and new feathers but "
-            "none growing",
-            "They are scored as they stand. Set `exclude_suspended` to leave them out.",
-            ledger.cite(suspended, wings.written),
-        )
+    return suspended

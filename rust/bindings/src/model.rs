@@ -117,7 +117,22 @@ struct ScalarArgument {
     support: (String, Vec<f64>),
     prior: (String, Vec<f64>),
     link: String,
+    is_penalty: bool,
     walls: Option<(f64, f64, f64)>,
+}
+
+fn prior((family, arguments): (String, Vec<f64>)) -> Result<Prior, ModelError> {
+    Ok(match (family.as_str(), &arguments[..]) {
+        ("flat", []) => Prior::Flat,
+        ("normal", &[mean, sd]) => Prior::Normal { mean, sd },
+        ("lognormal", &[mean, sd]) => Prior::LogNormal { mean, sd },
+        ("student_t", &[freedom, mean, scale]) => Prior::StudentT {
+            freedom,
+            mean,
+            scale,
+        },
+        _ => return Err(ModelError("an unknown prior")),
+    })
 }
 
 impl TryFrom<ScalarArgument> for Scalar {
@@ -145,17 +160,6 @@ impl TryFrom<ScalarArgument> for Scalar {
             },
             _ => return Err(ModelError("an unknown support")),
         };
-        let prior = match (given.prior.0.as_str(), &given.prior.1[..]) {
-            ("flat", []) => Prior::Flat,
-            ("normal", &[mean, sd]) => Prior::Normal { mean, sd },
-            ("lognormal", &[mean, sd]) => Prior::LogNormal { mean, sd },
-            ("student_t", &[freedom, mean, scale]) => Prior::StudentT {
-                freedom,
-                mean,
-                scale,
-            },
-            _ => return Err(ModelError("an unknown prior")),
-        };
         let link = match given.link.as_str() {
             "identity" => Link::Identity,
             "log" => Link::Log,
@@ -171,7 +175,8 @@ impl TryFrom<ScalarArgument> for Scalar {
         Ok(Self {
             parameter: given.parameter,
             support,
-            prior,
+            prior: prior(given.prior)?,
+            is_penalty: given.is_penalty,
             link,
             walls: given.walls.map(walls),
         })
@@ -186,6 +191,8 @@ struct EffectArgument<'py> {
     fixed_effect: Option<usize>,
 }
 
+type DifferenceArgument = (Option<usize>, Option<usize>, (String, Vec<f64>));
+
 #[derive(FromPyObject)]
 struct LayoutArgument<'py> {
     parameter_count: usize,
@@ -194,7 +201,7 @@ struct LayoutArgument<'py> {
     cuts: Vec<usize>,
     groups: Vec<(Vec<EffectArgument<'py>>, Vec<usize>)>,
     simplices: Vec<(Vec<usize>, Vec<f64>, f64)>,
-    differences: Vec<(Option<usize>, Option<usize>, f64)>,
+    differences: Vec<DifferenceArgument>,
     bayesian: bool,
 }
 
@@ -222,9 +229,11 @@ impl TryFrom<LayoutArgument<'_>> for Layout {
             concentrations,
             total,
         };
-        let difference = |(first, second, sd)| Difference {
-            between: [first, second],
-            sd,
+        let difference = |(first, second, density)| {
+            Ok(Difference {
+                between: [first, second],
+                prior: prior(density)?,
+            })
         };
         let (scalars, groups) = (given.scalars.into_iter(), given.groups.into_iter());
         Ok(Self {
@@ -234,7 +243,11 @@ impl TryFrom<LayoutArgument<'_>> for Layout {
             cuts: given.cuts,
             groups: groups.map(group).collect::<Result<_, _>>()?,
             simplices: given.simplices.into_iter().map(simplex).collect(),
-            differences: given.differences.into_iter().map(difference).collect(),
+            differences: given
+                .differences
+                .into_iter()
+                .map(difference)
+                .collect::<Result<_, _>>()?,
             bayesian: given.bayesian,
         })
     }

@@ -15,6 +15,8 @@ pub struct Scalar {
     pub prior: Prior,
     pub link: Link,
     pub walls: Option<Walls>,
+    /// Whether its prior also penalises the likelihood, in a layout that is not Bayesian.
+    pub is_penalty: bool,
 }
 
 impl Scalar {
@@ -23,11 +25,11 @@ impl Scalar {
     }
 }
 
-/// A normal penalty on the difference of two parameters. `None` stands for zero.
+/// A penalty on the difference of two parameters. `None` stands for zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Difference {
     pub between: [Option<usize>; 2],
-    pub sd: f64,
+    pub prior: Prior,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,7 +45,7 @@ pub struct Layout {
     pub groups: Vec<Group>,
     pub differences: Vec<Difference>,
     /// If not, priors and Jacobians are left out, and the maximum is that of the likelihood
-    /// penalised by the differences.
+    /// under the penalties: differences, group effects, and priors that say they are.
     pub bayesian: bool,
 }
 
@@ -173,7 +175,7 @@ impl Layout {
         }
         for difference in &self.differences {
             let [a, b] = (difference.between).map(|end| end.map_or(zero, |i| trace.parameters[i]));
-            trace.log_prior = trace.log_prior - ((a - b) / difference.sd).square() * 0.5;
+            trace.add(difference.prior.log_density(a - b), true);
         }
         trace
     }
@@ -227,8 +229,8 @@ impl<'t> Trace<'t> {
         }
     }
 
-    fn add(&mut self, term: Option<Var<'t>>) {
-        if let Some(term) = term.filter(|_| self.bayesian) {
+    fn add(&mut self, term: Option<Var<'t>>, is_penalty: bool) {
+        if let Some(term) = term.filter(|_| self.bayesian || is_penalty) {
             self.log_prior = self.log_prior + term;
         }
     }
@@ -242,13 +244,13 @@ impl<'t> Trace<'t> {
         self.next += 1;
         let (value, log_slope) = scalar.support.constrain(coordinate, &self.parameters);
         self.parameters[scalar.parameter] = value;
-        self.add(log_slope);
+        self.add(log_slope, scalar.is_penalty);
         let (quantity, log_slope) = scalar.link.invert(value);
-        self.add(log_slope);
-        self.add(scalar.prior.log_density(quantity));
+        self.add(log_slope, scalar.is_penalty);
+        self.add(scalar.prior.log_density(quantity), scalar.is_penalty);
         if let Some(walls) = scalar.walls {
             self.is_possible &= walls.allow(value.value);
-            self.add(walls.log_density(value));
+            self.add(walls.log_density(value), false);
         }
     }
 
@@ -259,7 +261,7 @@ impl<'t> Trace<'t> {
             let coordinate = self.coordinates[self.next];
             self.next += 1;
             let rise = coordinate.softplus();
-            self.add(Some(log_left + coordinate - rise * 2.0));
+            self.add(Some(log_left + coordinate - rise * 2.0), false);
             log_left = log_left - rise;
             self.parameters[cut] = -log_left.exp() + 1.0;
         }
@@ -269,6 +271,6 @@ impl<'t> Trace<'t> {
         let ratios = &self.coordinates[self.next..][..simplex.dimension()];
         self.next += simplex.dimension();
         let log_density = simplex.constrain(ratios, &mut self.parameters);
-        self.add(Some(log_density));
+        self.add(Some(log_density), false);
     }
 }

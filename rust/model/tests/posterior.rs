@@ -46,6 +46,7 @@ fn scalar(parameter: usize, support: Support, prior: Prior, link: Link) -> Scala
         prior,
         link,
         walls: None,
+        is_penalty: false,
     }
 }
 
@@ -126,7 +127,7 @@ fn everything() -> Layout {
         }],
         differences: vec![Difference {
             between: [Some(1), None],
-            sd: 0.7,
+            prior: bell,
         }],
         bayesian: true,
     }

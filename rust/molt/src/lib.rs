@@ -9,6 +9,7 @@ mod batch;
 mod distribution;
 mod effort;
 mod event;
+mod levels;
 mod likelihood;
 mod model;
 mod owners;
@@ -20,6 +21,7 @@ mod timing;
 
 pub use distribution::Distribution;
 pub use effort::{Captures, Effort, capture_bands};
+pub use levels::{Levels, Strays};
 pub use likelihood::{Likelihood, Workspace};
 pub use model::{Capture, Model, Recaptures, Variation, Weight};
 pub use records::{Records, SEEN_ONCE, class};

@@ -5,6 +5,7 @@ use phenomolt_numerics::{Density, vector};
 
 use crate::animals::{self, Animals};
 use crate::batch::Batch;
+use crate::levels;
 use crate::model::Model;
 use crate::population::Population;
 use crate::records::{Owner, Records};
@@ -13,10 +14,17 @@ use crate::singles::Singles;
 
 pub struct Likelihood {
     model: Model,
-    singles: Singles,
-    animals: Animals,
-    weight_counts: Vec<WeightCount>,
+    terms: Terms,
     unit_count: usize,
+}
+
+enum Terms {
+    Exact {
+        singles: Singles,
+        animals: Animals,
+        weight_counts: Vec<WeightCount>,
+    },
+    Levels(levels::Terms),
 }
 
 pub struct Workspace {
@@ -24,6 +32,7 @@ pub struct Workspace {
     adjoints: Population,
     batch: Box<Batch>,
     animals: animals::Workspace,
+    levels: levels::Workspace,
 }
 
 /// Where terms add their results. An empty slice stands for a result that is not wanted.
@@ -82,10 +91,16 @@ impl Likelihood {
         model.validate()?;
         records.validate(&model)?;
         let last_unit = records.unit.and_then(|unit| unit.iter().max());
+        let terms = match &model.levels {
+            Some(levels) => Terms::Levels(levels::Terms::new(records, &model, levels)),
+            None => Terms::Exact {
+                singles: Singles::new(records, &model),
+                animals: Animals::new(records, &model),
+                weight_counts: count_weights(records, &model),
+            },
+        };
         Ok(Self {
-            singles: Singles::new(records, &model),
-            animals: Animals::new(records, &model),
-            weight_counts: count_weights(records, &model),
+            terms,
             unit_count: last_unit.map_or(1, |&unit| unit as usize + 1),
             model,
         })
@@ -105,6 +120,7 @@ impl Likelihood {
             adjoints: Population::zeros(self.model.pattern_count),
             batch: Batch::new(self.model.variation.is_some()),
             animals: animals::Workspace::default(),
+            levels: levels::Workspace::default(),
         }
     }
 
@@ -159,12 +175,31 @@ impl Likelihood {
                 if !population.update(model, parameters) {
                     return f64::NEG_INFINITY;
                 }
-                (self.singles).add_to(&mut totals, population, parameters, &mut work.batch);
-                (self.animals).add_to(&mut totals, population, parameters, &mut work.animals);
-                for weight in &self.weight_counts {
-                    totals.add(weight.unit, weight.count * parameters[weight.parameter]);
-                    if let Some(slope) = totals.gradient.get_mut(weight.parameter) {
-                        *slope += weight.count;
+                match &self.terms {
+                    Terms::Exact {
+                        singles,
+                        animals,
+                        weight_counts,
+                    } => {
+                        singles.add_to(&mut totals, population, parameters, &mut work.batch);
+                        animals.add_to(&mut totals, population, parameters, &mut work.animals);
+                        for weight in weight_counts {
+                            totals.add(weight.unit, weight.count * parameters[weight.parameter]);
+                            if let Some(slope) = totals.gradient.get_mut(weight.parameter) {
+                                *slope += weight.count;
+                            }
+                        }
+                    }
+                    Terms::Levels(terms) => {
+                        if !terms.add_to(
+                            &mut totals,
+                            model,
+                            population,
+                            parameters,
+                            &mut work.levels,
+                        ) {
+                            return f64::NEG_INFINITY;
+                        }
                     }
                 }
                 if totals.differentiates() {

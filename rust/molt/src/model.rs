@@ -2,6 +2,8 @@
 
 use phenomolt_model::{ModelError, Predictor, require};
 
+use crate::levels::Levels;
+
 /// How readily animals at some stage of progress are caught.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Weight {
@@ -76,6 +78,8 @@ pub struct Model {
     pub cuts: Vec<usize>,
     pub recaptures: Option<Recaptures>,
     pub variation: Option<Variation>,
+    /// Without levels, scores are exact and progress is steady.
+    pub levels: Option<Levels>,
 }
 
 impl Model {
@@ -89,6 +93,10 @@ impl Model {
         require(self.precision.is_none_or(|p| p > 0.0), "precision")?;
 
         let mut used = self.cuts.clone();
+        if let Some(levels) = &self.levels {
+            levels.validate(self)?;
+            used.extend(levels.parameters());
+        }
         for weight in weights {
             if let Weight::Estimated(index) = weight {
                 used.push(*index);

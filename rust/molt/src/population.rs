@@ -3,6 +3,7 @@
 use phenomolt_numerics::vector;
 
 use crate::model::Model;
+use crate::timing::Variability;
 
 /// The timing of molt by pattern, or the derivatives of the log-likelihood with respect to it.
 pub(crate) struct Population {
@@ -35,6 +36,15 @@ impl Population {
             values.fill(0.0);
         }
         (self.residual_sd, self.duration_sd, self.correlation) = (0.0, 0.0, 0.0);
+    }
+
+    #[inline(always)]
+    pub fn variability(&self) -> Variability {
+        Variability {
+            residual_sd: self.residual_sd,
+            duration_sd: self.duration_sd,
+            correlation: self.correlation,
+        }
     }
 
     /// The duration of an animal that is `deviate` SDs slower than the mean.

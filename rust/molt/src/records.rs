@@ -16,6 +16,10 @@ pub mod class {
     pub const INACTIVE: u8 = 3;
     /// The first active stage; later stages follow it.
     pub const FIRST_STAGE: u8 = 4;
+    /// Old and new feathers, and none growing. Only a model with levels knows this class.
+    pub const SUSPENDED: u8 = 127;
+    /// Added to a class, in a model with levels, for a record that is known not to be a stray.
+    pub const TRUSTED: u8 = 128;
 }
 
 /// The value of [`Records::animal`] for a record that stands alone.
@@ -63,7 +67,12 @@ impl Records<'_> {
         self.require_equal_lengths()?;
         require(self.day.iter().all(|day| day.abs() < 1e7), "days")?;
         let classes = usize::from(class::FIRST_STAGE) + model.cuts.len() + 1;
-        let known = self.class.iter().all(|&c| usize::from(c) < classes);
+        let is_known = |&class: &u8| match model.levels {
+            Some(_) if class & !class::TRUSTED == class::SUSPENDED => true,
+            Some(_) => usize::from(class & !class::TRUSTED) < classes,
+            None => usize::from(class) < classes,
+        };
+        let known = self.class.iter().all(is_known);
         require(known, "classes")?;
         let patterns = model.pattern_count;
         let known = self.pattern.iter().all(|&p| (p as usize) < patterns);
@@ -72,6 +81,10 @@ impl Records<'_> {
             self.animal.is_none() || model.recaptures.is_some(),
             "animals without a recapture model",
         )
+    }
+
+    pub(crate) fn has_trusted(&self) -> bool {
+        self.class.iter().any(|class| class & class::TRUSTED != 0)
     }
 
     pub(crate) fn owner(&self, row: usize) -> Owner {

@@ -17,7 +17,7 @@ pub struct Timing {
 }
 
 /// The variation among animals and records that no covariate changes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Variability {
     pub residual_sd: f64,
     pub duration_sd: f64,

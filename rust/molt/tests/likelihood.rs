@@ -74,6 +74,7 @@ fn models(varies: bool) -> impl Strategy<Value = Model> {
                 ..Predictor::default()
             };
             Model {
+                levels: None,
                 parameter_count: SLOPES + 3,
                 pattern_count: 2,
                 start: predictor(START),

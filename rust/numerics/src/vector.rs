@@ -3,6 +3,7 @@
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use crate::lanes;
+use crate::special::LN_SQRT_2PI;
 
 /// Defines a public function that applies an expression of one vector to a slice in place.
 macro_rules! in_place {
@@ -42,6 +43,31 @@ in_place!(
     inverse_sqrt,
     |simd, x| (S::f64s::splat(simd, 1.0) / x.sqrt())
 );
+
+/// Writes Φ and φ of each value, to 3e-14, or 1e-16 in the tails. The slices have one length, a multiple of eight.
+pub fn normal_cdf(values: &[f64], below: &mut [f64], densities: &mut [f64]) {
+    #[inline(always)]
+    fn run<S: Simd>(simd: S, values: &[f64], below: &mut [f64], densities: &mut [f64]) {
+        let (width, splat) = (S::f64s::LEN, |value| S::f64s::splat(simd, value));
+        let outputs = below
+            .chunks_exact_mut(width)
+            .zip(densities.chunks_exact_mut(width));
+        for (values, (below, densities)) in values.chunks_exact(width).zip(outputs) {
+            let z = S::f64s::from_slice(simd, values);
+            let (mut bell, mut tail) = (splat(0.0), splat(0.0));
+            if !z.abs().simd_gt(8.5).all_true() {
+                bell = lanes::exp(simd, (z * z * -0.5).max(splat(-100.0)));
+                tail = bell * lanes::scaled_normal_tail(simd, z.abs());
+            }
+            z.simd_gt(0.0)
+                .select(splat(1.0) - tail, tail)
+                .store_slice(below);
+            (bell * (-LN_SQRT_2PI).exp()).store_slice(densities);
+        }
+    }
+    assert!(values.len().is_multiple_of(8));
+    dispatch!(Level::new(), simd => run(simd, values, below, densities))
+}
 
 /// Replaces each value x by exp(x − top), where top is the greatest value, and returns top.
 pub fn exp_below_top(values: &mut [f64]) -> f64 {
@@ -141,6 +167,16 @@ mod tests {
                 let positive: Vec<f64> = powers.iter().map(|x| (x * scale).exp()).collect();
                 assert_twins(super::ln, f64::ln, &positive);
                 assert_twins(super::inverse_sqrt, |x| 1.0 / x.sqrt(), &positive);
+            }
+        }
+
+        #[test]
+        fn the_normal_matches_the_scalar_functions(values in vec(-12.0..12.0_f64, 16)) {
+            let (mut below, mut densities) = ([0.0; 16], [0.0; 16]);
+            super::normal_cdf(&values, &mut below, &mut densities);
+            for ((z, below), density) in values.into_iter().zip(below).zip(densities) {
+                prop_assert!((below - crate::special::log_normal_cdf(z).exp()).abs() < 3e-14);
+                prop_assert!((density - (-0.5 * z * z - super::LN_SQRT_2PI).exp()).abs() < 1e-15);
             }
         }
 

@@ -11,9 +11,9 @@ from phenomolt.modeling.priors import Prior
 from phenomolt.molt.density.target import MoltPeak
 from phenomolt.molt.spec.parameters import (
     LEAST_RESIDUAL_SD,
-    MOST_DURATION_SPREAD,
     YEAR,
     MoltParameters,
+    most_duration_spread,
 )
 
 _SIMPLIFY = "Simplify the model, or fix the parameter at a known value."
@@ -40,7 +40,9 @@ def standard_errors(peak: MoltPeak) -> tuple[dict[str, float], list[Finding]]:
     findings, bounded = [], []
     for item, prior in _free_priors(peak.target.parameters):
         name = item.name
-        lower, upper = _bounds(name, prior, estimates["duration"])
+        lower, upper = _bounds(
+            name, prior, most_duration_spread(parameters.variant) * estimates["duration"]
+        )
         value = estimates[name]
         if name == "residual_sd" and value - lower < _ON_BOUND:
             errors[name] = 0.0
@@ -100,7 +102,9 @@ def check_posterior(parameters: MoltParameters, sampled: Floats) -> Iterator[Fin
     for item, prior in _free_priors(parameters):
         name, values = item.name, draws[item.name].ravel()
         spread = values.std()
-        lower, upper = _bounds(name, prior, draws["duration"].ravel())
+        lower, upper = _bounds(
+            name, prior, most_duration_spread(parameters.variant) * draws["duration"].ravel()
+        )
         # A density that does not fall towards a bound has over 3% of its mass this near it.
         at_lower, at_upper = (
             np.mean(gap < 0.15 * spread) > 0.03 for gap in (values - lower, upper - values)
@@ -130,6 +134,6 @@ def _free_priors(parameters: Parameters) -> Iterator[tuple[Parameter, Prior]]:
     return ((x, x.prior) for x in parameters if x.prior is not None and x.fixed is None)
 
 
-def _bounds(name: str, prior: Prior, duration: float | Floats) -> tuple[float, float | Floats]:
+def _bounds(name: str, prior: Prior, most_spread: float | Floats) -> tuple[float, float | Floats]:
     is_share = name == "duration_sd" and prior.upper == np.inf
-    return prior.lower, MOST_DURATION_SPREAD * duration if is_share else prior.upper
+    return prior.lower, most_spread if is_share else prior.upper

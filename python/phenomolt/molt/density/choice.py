@@ -1,21 +1,29 @@
 """From the specification and the classes of record present to one variant of the likelihood."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from phenomolt.findings import DataError, Finding
+from phenomolt.molt.density import flexible
 from phenomolt.molt.density.native import Observations
 from phenomolt.molt.density.observations import repeated_animals
 from phenomolt.molt.spec.specification import Specification
-from phenomolt.molt.spec.variant import LUMPABLE, SAMPLED, Variant
+from phenomolt.molt.spec.variant import CURVE_EDGES, LUMPABLE, SAMPLED, Variant
 from phenomolt.records import STATES, Records
 from phenomolt.records.records import ACTIVE, INACTIVE, NEW, OLD
 
 # With fewer animals that have two scores, a capture curve leans on its prior.
 _ENOUGH_FOR_CURVE = 5
+
+
+_BENDS = "which departs from the published one as far as the records show"
+_REASONS = {
+    3: f"{_BENDS}, for molting animals alone",
+    4: f"{_BENDS}, for molting and new animals",
+    5: f"{_BENDS}, for old and molting animals",
+}
 
 
 class Choice(NamedTuple):
@@ -32,6 +40,9 @@ def choose_type(records: Records, specification: Specification) -> Choice:
     scored = int(_is_scored(records).sum())
     has_stages = "stage" in table.columns and counts[ACTIVE] > 0
     lumped = bool(counts[INACTIVE]) if specification.lumped is None else specification.lumped
+    if specification.is_flexible and specification.lumped is None:
+        # Inactive records can stand beside old and new ones.
+        lumped = lumped and not (counts[OLD] and counts[NEW])
     has_both_ends = lumped or counts[INACTIVE] or (counts[OLD] and counts[NEW])
     if isinstance(specification.type, int):
         chosen, reason = specification.type, "as you asked"
@@ -51,7 +62,7 @@ def choose_type(records: Records, specification: Specification) -> Choice:
 
     if lumped and chosen not in LUMPABLE:
         raise DataError(f"Lumping applies to types 1, 2 and 12, not to type {chosen}.")
-    if counts[INACTIVE] and not lumped and chosen != 3:
+    if counts[INACTIVE] and not lumped and chosen != 3 and not specification.is_flexible:
         raise DataError(
             f"{counts[INACTIVE]:,} records are inactive, which does not say whether they are old "
             "or new. Use lumped=True with type 1, 2 or 12, or use type=3."
@@ -66,7 +77,9 @@ def choose_type(records: Records, specification: Specification) -> Choice:
             f"{counts[ACTIVE] - scored:,} have none, and leaving them out would bias the fit. Use "
             "type=12, which takes both kinds of record, or type=1."
         )
-    return Choice(chosen, lumped, reason)
+    return Choice(
+        chosen, lumped, _REASONS.get(chosen, _BENDS) if specification.is_flexible else reason
+    )
 
 
 def _is_scored(records: Records) -> pl.Series:
@@ -86,45 +99,68 @@ def leave_out_unsampled(records: Records, chosen: int) -> Records:
     return records
 
 
+def are_stage_dates(records: Records, specification: Specification) -> bool:
+    if specification.sampling is None:
+        return specification.is_flexible and flexible.look_like_stage_dates(records)
+    is_asked = specification.sampling == "stage_dates"
+    if is_asked and ("animal" not in records.table.columns or records.table["score"].has_nulls()):
+        raise DataError("sampling='stage_dates' needs an id column, and a score in every row.")
+    return is_asked
+
+
 def complete_variant(
-    seen: Observations, specification: Specification, choice: Choice, stages: Sequence[Any] | None
+    records: Records,
+    seen: Observations,
+    specification: Specification,
+    choice: Choice,
+    stage_dates: bool,
 ) -> Variant:
     """The remaining options, given the records that the type uses."""
-    chosen, lumped, _ = choice
-    recaptures = (
-        specification.recaptures
-        if repeated_animals(seen, specification.recaptures) is not None
-        else None
-    )
+    (chosen, lumped, _), is_flexible = choice, specification.is_flexible
+    is_linked = stage_dates or repeated_animals(seen, specification.recaptures) is not None
+    recaptures = specification.recaptures if is_linked else None
     has_scores = chosen != 1 and bool(seen.is_scored.any())
     rescored = animals_with_two_scores(seen) if has_scores else 0
-    capture = specification.capture
+    vary_duration = (
+        is_flexible if specification.vary_duration is None else specification.vary_duration
+    )
+    capture: str = specification.capture
     if capture == "auto":
         capture = "equal"
-        if recaptures == "joint" and rescored:
+        if recaptures == "joint" and rescored and not stage_dates:
             capture = "curve"
-        elif recaptures == "joint" and has_scores and chosen != 3:
-            capture = "constant"
+        elif has_scores and chosen != 3 and not stage_dates:
+            capture = "classes" if is_flexible else "constant" if recaptures == "joint" else "equal"
+    cuts = max(len(records.options.stages or ()) - 3, 0)
+    levels = flexible.choose_levels(records, seen, specification, has_scores, cuts, stage_dates)
 
     weighs = capture != "equal"
     refusals = {
+        "Stage dates are not captures, so they have no capture weights.": weighs and stage_dates,
         f"capture={capture!r} needs scores: without them, fewer molting animals cannot be told "
         "from a shorter molt.": weighs and not has_scores,
         "Type 3 has only molting animals, so it has no capture ratio. Use capture='curve' with "
         "recaptures, or another type.": capture == "constant" and chosen == 3,
         "capture='curve' needs an id column, and animals with two scores in one season. Without "
         "them, use capture='constant'.": capture == "curve" and not rescored,
-        "The published recapture model has neither capture weights nor varying durations. Use "
-        "recaptures='joint'.": recaptures == "published"
-        and (weighs or specification.vary_duration),
+        "The published recapture model has no capture weights, varying durations, curved "
+        "trajectory or strays. Use "
+        "recaptures='joint'.": recaptures == "published" and (weighs or vary_duration or levels),
     }
     for message, applies in refusals.items():
         if applies:
             raise DataError(message)
-    precision = None if chosen == 1 else specification.precision
-    cuts = max(len(stages or ()) - 3, 0)
     return Variant(
-        chosen, lumped, recaptures, capture, specification.vary_duration, precision, cuts
+        type=2 if stage_dates else chosen,
+        lumped=lumped,
+        recaptures=recaptures,
+        capture=capture,
+        vary_duration=vary_duration,
+        precision=None if chosen == 1 or levels else specification.precision,
+        cuts=cuts,
+        curve_edges=levels.edges if levels else flexible.between_scores(CURVE_EDGES, seen),
+        levels=levels,
+        is_flexible=is_flexible,
     )
 
 
@@ -134,7 +170,7 @@ def notes(seen: Observations, specification: Specification, variant: Variant) ->
         molting = " while it was molting" * (specification.recaptures == "published")
         message = f"No animal was caught again{molting}, so this is the model without recaptures."
         return [Finding("no_recaptures", message, severity="note")]
-    if variant.recaptures != "joint" or variant.type == 1:
+    if variant.recaptures != "joint" or variant.type == 1 or variant.is_flexible:
         return []
     bias = "animals being easier to catch at some stages of molt than at others"
     rescored = animals_with_two_scores(seen)

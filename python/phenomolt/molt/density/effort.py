@@ -27,7 +27,9 @@ class Effort:
         start, duration, sd = likelihood.predictors
         columns = [*start.columns, *zip(self.parameters, self.slopes, strict=True)]
         start = replace(start, offset=self.offsets[0], columns=columns)
-        if likelihood.parameters.variant.vary_duration:
+        variant = likelihood.parameters.variant
+        # With levels, every distinct duration costs a table, and this offset is a few hours.
+        if variant.vary_duration and not variant.levels:
             duration = replace(duration, offset=self.offsets[1])
         return replace(
             likelihood, predictors=[start, duration, replace(sd, offset=self.offsets[2])]

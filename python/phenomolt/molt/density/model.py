@@ -10,11 +10,11 @@ from phenomolt.findings import DataError, Finding
 from phenomolt.formulas import build_design
 from phenomolt.modeling.parameters import Role, require_numbers
 from phenomolt.modeling.priors import Prior
-from phenomolt.molt.density import choice
+from phenomolt.molt.density import choice, flexible
 from phenomolt.molt.density.effort import Effort
 from phenomolt.molt.density.likelihood import Likelihood, build_likelihood
 from phenomolt.molt.density.native import Observations
-from phenomolt.molt.density.observations import observe, patterns_of
+from phenomolt.molt.density.observations import observe, patterns_of, with_suspended_wings
 from phenomolt.molt.spec.parameters import MoltParameters, molt_parameters
 from phenomolt.molt.spec.priors import as_specified, with_densities_of
 from phenomolt.molt.spec.specification import Specification
@@ -53,13 +53,17 @@ class Model:
     def likelihood(self) -> Likelihood:
         return self.plain if self.effort is None else self.effort.applied_to(self.plain)
 
+    def with_parameters(self, parameters: MoltParameters) -> "Model":
+        """With other priors, fixed values or smoothness."""
+        return replace(self, plain=replace(self.plain, parameters=parameters))
+
     def under_default_priors(self) -> "Model":
         """For what must depend on the records alone. Ranges and fixed values stay."""
         if self.specification.priors is None:
             return self
         own = self.parameters
         defaults = molt_parameters(own.variant, own.designs, own.anchor, self.plain.seen.day)
-        return replace(self, plain=replace(self.plain, parameters=with_densities_of(defaults, own)))
+        return self.with_parameters(with_densities_of(defaults, own))
 
     def log_likelihood(self, parameters: Mapping[str, float]) -> float:
         """The log-likelihood, with all constants.
@@ -79,14 +83,17 @@ class Model:
         return f"MoltModel({self.variant}, {len(self.records):,} records)"
 
 
-def build(
-    records: Records, specification: Specification, chosen: choice.Choice | None = None
-) -> Model:
-    """Of the type that is specified or `chosen`, or else that the classes of record call for."""
-    chosen = chosen or choice.choose_type(records, specification)
+def build(records: Records, specification: Specification) -> Model:
+    """Every choice follows from the classes and scores present."""
+    chosen = choice.choose_type(records, specification)
     records = choice.leave_out_unsampled(records, chosen.type)
+    stage_dates = choice.are_stage_dates(records, specification)
+    if specification.is_flexible and not stage_dates:
+        records = flexible.one_record_a_day(records)
     seen = observe(records)
-    variant = choice.complete_variant(seen, specification, chosen, records.options.stages)
+    variant = choice.complete_variant(records, seen, specification, chosen, stage_dates)
+    if specification.is_flexible:
+        records, specification = flexible.with_season_effects(records, specification)
     notes = choice.notes(seen, specification, variant)
     model = assemble(records, seen, specification, variant, chosen.reason)
     return replace(model, findings=tuple(notes))
@@ -105,6 +112,12 @@ def assemble(
         for part, formula in specification.formulas.items()
     }
     defaults = molt_parameters(variant, designs, specification.anchor, seen.day)
-    seen = replace(seen, pattern=patterns_of(records, seen, for_effort=variant.needs_effort))
+    seen = with_suspended_wings(seen, records, variant)
+    seen = replace(
+        seen,
+        pattern=patterns_of(
+            records, seen, specification.formula_columns, for_effort=variant.needs_effort
+        ),
+    )
     likelihood = build_likelihood(seen, as_specified(defaults, specification), records.covariates)
     return Model(records, specification, reason, (), likelihood)

@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 
 from phenomolt.arrays import Flags, Floats, Integers, Numbers
 from phenomolt.modeling.native import Predictor
+from phenomolt.modeling.parameters import Role
 from phenomolt.molt.spec.parameters import MoltParameters
 from phenomolt.records.records import ACTIVE
 
 # Kinds of record are the states of `records`, and then the stages of active molt.
 FIRST_STAGE = 4
+# Only a model with levels knows these. The second is added to the kind of a record that is no stray.
+SUSPENDED, TRUSTED = 127, 128
 SEEN_ONCE = np.iinfo(np.uint32).max
 # A capture weight of 1 or 0 stands where the position of its parameter would.
 _FIXED_WEIGHTS = {1: -1, 0: -2}
@@ -44,6 +47,24 @@ class Observations:
         return Observations(*(None if x is None else x[rows] for x in columns))  # type: ignore[arg-type]
 
 
+class Levels(NamedTuple):
+    edges: list[float]
+    lingering: list[int]
+    stage_dates: bool
+    step: float
+    duration_nodes: int
+    skew: int | None
+    tails: int | None
+    stray_old: int | None
+    stray_active: int | None
+    stray_new: int | None
+    stray_lasting: int | None
+    swapped: int | None
+    slipped: int | None
+    suspended_molting: int | None
+    suspended_after: int | None
+
+
 class Model(NamedTuple):
     parameter_count: int
     pattern_count: int
@@ -56,6 +77,7 @@ class Model(NamedTuple):
     residual_sd: int | None
     published: bool
     variation: tuple[int, int] | None
+    levels: Levels | None
 
 
 def describe(parameters: MoltParameters, predictors: list[Predictor], pattern_count: int) -> Model:
@@ -75,4 +97,19 @@ def describe(parameters: MoltParameters, predictors: list[Predictor], pattern_co
         residual_sd=index.get("residual_sd"),
         published=variant.recaptures == "published",
         variation=(index["duration_sd"], index["correlation"]) if variant.vary_duration else None,
+        levels=_describe_levels(parameters),
+    )
+
+
+def _describe_levels(parameters: MoltParameters) -> Levels | None:
+    if (levels := parameters.variant.levels) is None:
+        return None
+    return Levels(
+        list(levels.edges),
+        parameters.positions(Role.TRAJECTORY),
+        levels.stage_dates,
+        levels.step,
+        levels.duration_nodes,
+        # The other fields have the names of their parameters.
+        *map(parameters.index.get, Levels._fields[5:]),
     )

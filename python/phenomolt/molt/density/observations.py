@@ -1,5 +1,6 @@
 """Clean records as the arrays that the likelihood reads."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import polars as pl
 
 from phenomolt import _core
 from phenomolt.arrays import Numbers
-from phenomolt.molt.density.native import FIRST_STAGE, SEEN_ONCE, Observations
+from phenomolt.molt.density.native import FIRST_STAGE, SEEN_ONCE, SUSPENDED, Observations
 from phenomolt.molt.spec.variant import Variant
 from phenomolt.records import Records
 from phenomolt.records.records import ACTIVE
@@ -27,12 +28,14 @@ def observe(records: Records) -> Observations:
     )
 
 
-def patterns_of(records: Records, seen: Observations, *, for_effort: bool) -> Numbers:
-    """Each record's number among the distinct rows of covariates.
+def patterns_of(
+    records: Records, seen: Observations, columns: Sequence[str], *, for_effort: bool
+) -> Numbers:
+    """Each record's number among the distinct rows of these covariates.
 
     `for_effort` splits them by season and band too, whose animals are sampled differently.
     """
-    keys = records.covariates.get_columns()
+    keys = [column for column in records.covariates if column.name in columns]
     if for_effort and seen.animal is not None:
         keys = [*keys, pl.Series(_core.molt_capture_bands(seen.animal))]
         keys += [records.table["season"]] if "season" in records.table.columns else []
@@ -72,5 +75,21 @@ def repeated_animals(seen: Observations, recaptures: str | None) -> Numbers | No
 
 
 def as_modelled(seen: Observations, variant: Variant) -> Observations:
-    score = np.full(len(seen.day), np.nan) if variant.type == 1 else seen.score
+    """In a model with levels, a score is the middle of its level, so that equal records merge."""
+    score, levels = seen.score, variant.levels
+    if variant.type == 1:
+        score = np.full(len(score), np.nan)
+    elif levels and not levels.stage_dates:
+        edges = np.array(levels.edges)
+        middles = np.append((edges[:-1] + edges[1:]) / 2, np.nan)
+        score = np.where(seen.is_scored, middles[np.searchsorted(edges, score) - 1], np.nan)
     return replace(seen, score=score, animal=repeated_animals(seen, variant.recaptures))
+
+
+def with_suspended_wings(seen: Observations, records: Records, variant: Variant) -> Observations:
+    """Such a wing says only that molt has begun."""
+    if not (variant.levels and variant.levels.suspension):
+        return seen
+    suspended = records.table["suspended"].to_numpy()
+    kind = np.where(suspended, np.uint8(SUSPENDED), seen.kind)
+    return replace(seen, kind=kind, score=np.where(suspended, np.nan, seen.score))

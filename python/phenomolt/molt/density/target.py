@@ -1,19 +1,18 @@
 """A molt likelihood with priors, in coordinates that suit it."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 
 from phenomolt.arrays import Floats
-from phenomolt.modeling.native import Call, Difference
+from phenomolt.modeling.native import Call
+from phenomolt.modeling.smoothing import Walk
 from phenomolt.modeling.target import SOFTNESS, Geometry, Peak, Target, support_of
 from phenomolt.molt.density.likelihood import Likelihood
+from phenomolt.molt.spec.departures import jumps, random_walks
 from phenomolt.molt.spec.parameters import (
-    CURVE_JUMP_SD,
-    CURVE_STEP_SD,
-    MOST_DURATION_SPREAD,
     MoltParameters,
+    most_duration_spread,
 )
 from phenomolt.molt.spec.priors import limit_sd_effects
 
@@ -29,7 +28,10 @@ def molt_target(
     geometry = Geometry(
         supports=_tied_to_duration(parameters, likelihood),
         polar=_polar(parameters) if bayesian else None,
-        differences=_curve_steps(parameters),
+        differences=[
+            *jumps(parameters.variant, parameters),
+            *(step for walk in walks(parameters) for step in walk.differences),
+        ],
         groups=parameters.groups,
         information=information,
     )
@@ -40,7 +42,7 @@ def _tied_to_duration(parameters: MoltParameters, likelihood: Likelihood) -> dic
     """The supports that keep every animal's duration positive."""
     duration, supports = parameters.regressions["duration"], {}
     if parameters.variant.vary_duration and parameters.priors["duration_sd"].upper == math.inf:
-        share = Call("share_of", (duration.intercept, MOST_DURATION_SPREAD))
+        share = Call("share_of", (duration.intercept, most_duration_spread(parameters.variant)))
         supports[parameters.index["duration_sd"]] = share
     if not duration.coefficients:
         return supports
@@ -65,14 +67,6 @@ def _polar(parameters: MoltParameters) -> tuple[int, int] | None:
     return parameters.index[names[0]], parameters.index[names[1]]
 
 
-def _curve_steps(parameters: MoltParameters) -> list[Difference]:
-    """A random walk of the log weights, from old animals through the bins to new ones."""
-    if parameters.variant.capture != "curve":
-        return []
-    weights = parameters.variant.capture_weights
-    sds = [CURVE_JUMP_SD, *[CURVE_STEP_SD] * (len(weights) - 3), CURVE_JUMP_SD]
-    return [
-        Difference(parameters.index.get(str(first)), parameters.index.get(str(second)), sd)
-        for (first, second), sd in zip(pairwise(weights), sds, strict=True)
-        if 0 not in (first, second)
-    ]
+def walks(parameters: MoltParameters) -> list[Walk]:
+    """The trajectory and the capture curve, where the model has them."""
+    return random_walks(parameters.variant, parameters, parameters.smoothness)

@@ -11,9 +11,9 @@ from phenomolt.modeling.parameters import require_numbers
 from phenomolt.molt.checks.estimability import check_posterior, standard_errors
 from phenomolt.molt.checks.recaptures import check_recaptures
 from phenomolt.molt.checks.records import check_records, why_unfittable
+from phenomolt.molt.checks.two_molts import two_molts
 from phenomolt.molt.density.model import Model
-from phenomolt.molt.fitting.assumptions import assumption_warnings
-from phenomolt.molt.fitting.search import find_peak, posterior_mode
+from phenomolt.molt.fitting.search import find_peak, settle
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,11 +46,14 @@ class Outcome(NamedTuple):
 def estimate(model: Model, options: FittingOptions) -> Outcome:
     if error := why_unfittable(model.plain.seen):
         raise error
+    doubt = two_molts(model.plain)
+    if doubt and model.specification.type == "auto":
+        raise DataError(f"{doubt.message} {doubt.advice}")
     model, result, findings = (_maximize if options.method == "ml" else _sample)(model, options)
     values = result.values.reshape(-1, len(model.parameters))
     findings = [
         *model.findings,
-        *assumption_warnings(model),
+        *filter(None, [doubt]),
         *findings,
         *check_records(model.records, model.likelihood, values.mean(axis=0, keepdims=True)),
         *check_recaptures(model.likelihood, values),
@@ -60,17 +63,18 @@ def estimate(model: Model, options: FittingOptions) -> Outcome:
 
 
 def _maximize(model: Model, options: FittingOptions) -> Outcome:
-    if model.parameters.groups:
-        raise DataError(
-            "Group effects need method='bayes'. For maximum likelihood, make the grouping a "
-            "factor, as in C(season)."
-        )
-    guesses = None
-    if model.variant.needs_effort:
-        # The user's priors must not reach a maximum of the likelihood by way of the effort.
-        settled, mode = posterior_mode(model.under_default_priors())
-        model, guesses = replace(model, effort=settled.effort), mode.values
-    peak = find_peak(model.likelihood, options.init, guesses, bayesian=False)
+    if model.variant.levels:
+        # Its penalties make the maximum regular enough to estimate effort and smoothness at.
+        model, peak = settle(model, bayesian=False)
+        if options.init:
+            peak = find_peak(model.likelihood, options.init, peak.values, bayesian=False)
+    else:
+        guesses = None
+        if model.variant.needs_effort:
+            # The user's priors must not reach a maximum of the likelihood by way of the effort.
+            settled, mode = settle(model.under_default_priors())
+            model, guesses = replace(model, effort=settled.effort), mode.values
+        peak = find_peak(model.likelihood, options.init, guesses, bayesian=False)
     errors, findings = standard_errors(peak)
     maximum = Maximum(
         values=peak.values[None],
@@ -83,7 +87,7 @@ def _maximize(model: Model, options: FittingOptions) -> Outcome:
 
 
 def _sample(model: Model, options: FittingOptions) -> Outcome:
-    model, peak = posterior_mode(model)
+    model, peak = settle(model)
     if options.init:
         peak = find_peak(model.likelihood, options.init)
     sample, findings = sample_posterior(peak, options)

@@ -7,13 +7,15 @@ import numpy as np
 
 from phenomolt.arrays import Floats
 from phenomolt.inference import maximize
+from phenomolt.modeling.priors import Prior
+from phenomolt.modeling.smoothing import estimate_smoothness
 from phenomolt.modeling.target import Peak
 from phenomolt.molt.density.effort import estimate_effort
 from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.native import SEEN_ONCE
 from phenomolt.molt.density.observations import seasons_of
-from phenomolt.molt.density.target import MoltPeak, MoltTarget, molt_target
+from phenomolt.molt.density.target import MoltPeak, MoltTarget, molt_target, walks
 from phenomolt.molt.spec.parameters import LEAST_RESIDUAL_SD
 
 # Records enough for a first guess.
@@ -23,22 +25,30 @@ _MOST_ROUNDS = 6
 _SETTLED = 0.25
 
 
-def posterior_mode(model: Model) -> tuple[Model, MoltPeak]:
-    """The mode, and the model with the effort there if it needs any.
+def settle(model: Model, *, bayesian: bool = True) -> tuple[Model, MoltPeak]:
+    """The mode, and the model with the effort and the smoothness there, if it has any.
 
-    Effort and mode depend on each other, so they are estimated in turn.
+    They and the mode depend on each other, so they are estimated in turn.
     """
-    peak = find_peak(model.plain)
-    if not model.variant.needs_effort:
+    peak = find_peak(model.plain, bayesian=bayesian)
+    is_smoothed = bool(model.variant.levels and model.parameters.smoothness)
+    if not (model.variant.needs_effort or is_smoothed):
         return model, peak
-    first, seasons = peak.mode, seasons_of(model.records)
+    near, seasons = peak.mode, seasons_of(model.records)
     for _ in range(_MOST_ROUNDS):
-        model = replace(model, effort=estimate_effort(model.plain, seasons, peak.values))
-        target, before = replace(peak.target, likelihood=model.likelihood), peak.mode.position
-        peak = Peak(target, maximize(target.density, before, near=first, curvature=False))
-        if (np.abs(peak.mode.position - before) <= _SETTLED * first.standard_errors()).all():
+        if is_smoothed:
+            sds, near = estimate_smoothness(peak.target, near, walks(model.parameters))
+            smoothness = dict(zip(model.parameters.smoothness, sds, strict=True))
+            model = model.with_parameters(replace(model.parameters, smoothness=smoothness))
+        if model.variant.needs_effort:
+            model = replace(model, effort=estimate_effort(model.plain, seasons, peak.values))
+        information, before = peak.target.geometry.information, peak.mode.position
+        target = molt_target(model.likelihood, bayesian=bayesian, information=information)
+        peak = Peak(target, maximize(target.density, before, near=near, curvature=False))
+        near = replace(near, position=peak.mode.position)
+        if (np.abs(peak.mode.position - before) <= _SETTLED * near.standard_errors()).all():
             break
-    return model, Peak(target, maximize(target.density, peak.mode.position, near=first))
+    return model, Peak(target, maximize(target.density, peak.mode.position, near=near))
 
 
 def peak_at(likelihood: Likelihood, maximum: Floats) -> MoltPeak:
@@ -92,13 +102,14 @@ def first_guesses(likelihood: Likelihood) -> Floats:
     starts = days - durations[:, None] * progress
     sds = np.maximum(starts.std(axis=1), 1.0)
 
-    guesses = np.zeros((2 * len(durations), len(parameters.names)))
+    guesses = np.tile([item.centre for item in parameters], (2 * len(durations), 1))
     sds = np.concatenate([sds, sds / 2])
+    least_residual = parameters.priors.get("residual_sd", Prior(lower=0)).lower
     named = {
         "start": np.tile(starts.mean(axis=1), 2),
         "duration": np.tile(durations, 2),
         "sd": sds,
-        "residual_sd": np.maximum(sds / 3, 1.0),
+        "residual_sd": np.maximum(sds / 3, max(1.0, 2 * least_residual)),
         "duration_sd": np.tile(durations, 2) / 20,
     }
     for name in named.keys() & parameters.index.keys():
@@ -148,5 +159,5 @@ def _add_groups(peak: MoltPeak) -> MoltPeak:
             before, after = likelihood.evaluate(nudged)[1][:, levels]
             information[levels] = np.maximum(before - after, 0) / (2e-3 * typical)
             values[:, group.sds[effect]] = typical / 4
-    target = molt_target(likelihood, information=information)
+    target = molt_target(likelihood, bayesian=peak.target.bayesian, information=information)
     return Peak(target, maximize(target.density, target.positions(values)))

@@ -10,8 +10,8 @@ from phenomolt.arguments import require_whole
 from phenomolt.declarations import select, takes
 from phenomolt.findings import DataError, TooFewRecords
 from phenomolt.molt.api import FitOptions
+from phenomolt.molt.density.model import build
 from phenomolt.molt.fit import MoltFit
-from phenomolt.molt.fitting.assumptions import choose_model
 from phenomolt.molt.fitting.estimation import FittingOptions, estimate
 from phenomolt.molt.many.fits import MoltFits
 from phenomolt.molt.many.group import GroupFit
@@ -140,7 +140,7 @@ def _fit_group(job: _Job) -> GroupFit:
             f"Too few records in active molt: {active} of {len(records):,}, and `min_active` is "
             f"{least_active}."
         )
-    return GroupFit.of(MoltFit(*estimate(choose_model(records, specification), job.fitting)))
+    return GroupFit.of(MoltFit(*estimate(build(records, specification), job.fitting)))
 
 
 def _fingerprint(job: _Job) -> str:

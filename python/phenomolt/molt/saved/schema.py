@@ -110,7 +110,10 @@ def unpack(saved: Saved) -> Outcome:
     seen = observe(records)
     parameters = _read_parameters(settings, specification, seen.day)
     if settings["effort_parameters"] is None:
-        pattern, effort = patterns_of(records, seen, for_effort=False), None
+        pattern, effort = (
+            patterns_of(records, seen, specification.formula_columns, for_effort=False),
+            None,
+        )
     else:
         pattern, effort = _read_effort(saved, len(records), len(parameters))
     likelihood = build_likelihood(replace(seen, pattern=pattern), parameters, records.covariates)

@@ -22,15 +22,12 @@ from phenomolt.modeling.predictors import (
     predictor,
 )
 from phenomolt.modeling.priors import Prior
+from phenomolt.molt.spec.departures import departures, usual_smoothness, varying_durations
 from phenomolt.molt.spec.variant import Variant
 
 YEAR = 366.0
 # The rounding of a date. Noise-free recaptures would otherwise drive the residual SD to zero.
 LEAST_RESIDUAL_SD = 0.3
-# The formula for varying durations needs them all to be positive, to a good approximation.
-MOST_DURATION_SPREAD = 1 / 3
-# The SD of the step in log weight between bins of a capture curve, and at both ends of molt.
-CURVE_STEP_SD, CURVE_JUMP_SD = 0.7, 1.5
 # The SD of a coefficient's effect over a typical change in its column, and that of a group SD.
 _COEFFICIENT_SD = {"start": 50.0, "duration": 50.0, "sd": 1.0}
 _GROUP_SD = {"start": 20.0, "duration": 20.0, "sd": 0.5}
@@ -41,12 +38,16 @@ _TOTAL_SD = Parameter("total_sd", Role.DERIVED, links.POSITIVE)
 
 @dataclass(frozen=True)
 class MoltParameters(Parameters):
-    """`regressions` are those of start, duration and sd, in that order."""
+    """`regressions` are those of start, duration and sd, in that order.
+
+    `smoothness` is the SD of the steps from level to level, for each role that is a random walk.
+    """
 
     variant: Variant
     anchor: str
     regressions: Mapping[str, Regression]
     groups: list[GroupEffects]
+    smoothness: Mapping[Role, float]
 
     @property
     def designs(self) -> dict[str, Design]:
@@ -90,6 +91,11 @@ class MoltParameters(Parameters):
         return [start, duration, sd]
 
 
+def most_duration_spread(variant: Variant) -> float:
+    """As a share of the duration. With exact scores, the formula needs all to be positive."""
+    return 0.7 if variant.levels else 1 / 3
+
+
 def molt_parameters(
     variant: Variant, designs: Mapping[str, Design], anchor: str, days: Floats
 ) -> MoltParameters:
@@ -103,12 +109,15 @@ def molt_parameters(
             items, intercept, labels[part], designs[part], _COEFFICIENT_SD[part]
         )
     items += _of_variant(variant)
+    items += departures(variant)
     groups = [
         add_group(items, regression, term, _GROUP_SD[part])
         for part, regression in regressions.items()
         for term in regression.design.groups
     ]
-    parameters = MoltParameters(tuple(items), variant, anchor, regressions, groups)
+    parameters = MoltParameters(
+        tuple(items), variant, anchor, regressions, groups, usual_smoothness(variant)
+    )
     if len(parameters.index) < len(items):
         twice = next(name for name in parameters.names if parameters.names.count(name) > 1)
         raise DataError(f"The formulas give the parameter {twice!r} twice. Remove one term.")
@@ -130,17 +139,24 @@ def _intercepts(variant: Variant, days: Floats) -> Iterator[Parameter]:
 
 
 def _of_variant(variant: Variant) -> Iterator[Parameter]:
+    levels = variant.levels
     if variant.recaptures:
-        prior = Prior("normal", (0, 10), lower=LEAST_RESIDUAL_SD)
-        yield Parameter("residual_sd", Role.VARIATION, links.POSITIVE, prior=prior)
-    if variant.vary_duration:
+        # A lattice of starts cannot tell apart days that are much closer than its step.
+        least = max(LEAST_RESIDUAL_SD, 0.55 * levels.step if levels else 0)
+        prior, shrinks = Prior("normal", (0, 10), lower=least), variant.is_flexible
+        yield Parameter(
+            "residual_sd", Role.VARIATION, links.POSITIVE, prior=prior, is_penalty=shrinks
+        )
+    if variant.vary_duration and levels:
+        yield from varying_durations(levels)
+    elif variant.vary_duration:
         prior = Prior("normal", (0, 20), lower=0)
         yield Parameter("duration_sd", Role.VARIATION, links.NOT_NEGATIVE, prior=prior)
         prior = Prior(lower=-1, upper=1)
         yield Parameter("correlation", Role.VARIATION, links.CORRELATION, prior=prior)
     for number in range(variant.cuts):
         yield Parameter(f"cut[{number + 1}]", Role.CUT, links.FRACTION)
-    # The weights of a curve have a random walk in place of priors of their own.
+    # Other weights have penalties on their differences, in place of priors of their own.
     prior = Prior("normal", (0, 2)) if variant.capture == "constant" else Prior()
     for weight in variant.capture_weights:
         if isinstance(weight, str):

@@ -33,7 +33,8 @@ def as_specified(defaults: MoltParameters, specification: Specification) -> Molt
     if not defaults.positions(Role.COEFFICIENT):
         priors = {name: text for name, text in priors.items() if name != "coefficients"}
     fixed = dict(specification.fixed or {})
-    if variant.vary_duration and not variant.recaptures and "correlation" not in priors:
+    is_alone = not variant.recaptures and not variant.levels
+    if variant.vary_duration and is_alone and "correlation" not in priors:
         # Without recaptures it is barely identified.
         fixed.setdefault("correlation", 0.0)
     return defaults.with_priors(priors).with_fixed(fixed)
@@ -44,7 +45,9 @@ def with_densities_of(defaults: MoltParameters, parameters: MoltParameters) -> M
     items = []
     for usual, item in zip(defaults, parameters, strict=True):
         prior = usual.prior
-        if prior is not None and item.prior is not None and not prior.on_link:
+        if item.is_penalty:
+            prior = item.prior
+        elif prior is not None and item.prior is not None and not prior.on_link:
             prior = replace(prior, lower=item.prior.lower, upper=item.prior.upper)
         items.append(replace(item, prior=prior))
     return parameters.changed(items)

@@ -1,6 +1,6 @@
 """The model arguments, as users give them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -23,7 +23,7 @@ class Specification:
     Args:
         type: The Underhill-Zucchini data type. 1 uses states alone, 2 scores too, and 12 scores
             where there are any; 3 uses molting animals alone, 4 adds new ones and 5 old ones.
-            "auto" chooses from the records.
+            These are the published models. "auto" is one model that bends to the records.
         lumped: Treat old and new as one class. By default, only if the records call for it.
         start: What the mean start depends on, such as "sex + (1 | season)".
         duration: What the duration depends on.
@@ -32,7 +32,16 @@ class Specification:
         recaptures: How records of one animal are linked: our joint model, or the published one.
         capture: How the chance of capture varies through molt. "auto" estimates what the
             recaptures allow.
-        vary_duration: Let animals differ in duration as well as in start.
+        vary_duration: Let animals differ in duration as well as in start. By default, only
+            type "auto" does.
+        trajectory: Whether scores rise steadily, or the time spent at each is estimated. By
+            default, only type "auto" is curved.
+        strays: Allow for records that are wrong, or of animals that are not in this molt. By
+            default, only type "auto" does.
+        clusters: Columns whose records may be alike, for intervals; or False for none. Type
+            "auto" always allows for days and seasons, and True asks for that in other types.
+        sampling: Whether rows are captures, or the dates on which an animal reached each score.
+            By default, type "auto" tells from the records.
         precision: Read each score as the interval score ± this.
         fixed: Values at which to hold parameters, by name.
         priors: Priors by parameter name, such as "normal(80, 10)" for duration; or "paper" or
@@ -47,7 +56,11 @@ class Specification:
     anchor: Literal["start", "midpoint"] = "start"
     recaptures: Literal["joint", "published"] = "joint"
     capture: Literal["auto", "equal", "constant", "curve"] = "auto"
-    vary_duration: bool = False
+    vary_duration: bool | None = None
+    trajectory: Literal["linear", "curved"] | None = None
+    strays: bool | None = None
+    clusters: Annotated[bool | str | Sequence[str] | None, "COLUMN"] = None
+    sampling: Literal["captures", "stage_dates"] | None = None
     precision: float | None = None
     fixed: Mapping[str, float] | None = None
     priors: Annotated[Mapping[str, str] | str | None, "NAME=PRIOR"] = None
@@ -57,6 +70,11 @@ class Specification:
             object.__setattr__(self, "type", int(self.type))
         for name, choices in choices_of(Specification).items():
             object.__setattr__(self, name, require_choice(name, getattr(self, name), choices))
+        if not isinstance(self.clusters, bool | None):
+            named = [self.clusters] if isinstance(self.clusters, str) else self.clusters
+            if not isinstance(named, Sequence) or not all(isinstance(x, str) for x in named):
+                raise DataError(f"clusters must be names of columns, or False, not {named!r}.")
+            object.__setattr__(self, "clusters", tuple(named))
         if self.fixed is not None:
             object.__setattr__(self, "fixed", require_numbers("fixed", self.fixed))
         precision = self.precision
@@ -73,15 +91,28 @@ class Specification:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The table columns that the formulas use."""
-        used = (column for formula in self.formulas.values() for column in formula.columns)
-        return tuple(dict.fromkeys(used))
+        """The table columns that the formulas and the clusters use."""
+        return tuple(dict.fromkeys([*self.formula_columns, *self.cluster_columns]))
+
+    @property
+    def formula_columns(self) -> list[str]:
+        return [column for formula in self.formulas.values() for column in formula.columns]
+
+    @property
+    def cluster_columns(self) -> Sequence[str]:
+        return () if isinstance(self.clusters, bool | None) else self.clusters
+
+    @property
+    def is_flexible(self) -> bool:
+        """Whether every departure from the published model is on, unless it is turned off."""
+        return self.type == "auto" and self.recaptures == "joint"
 
     @property
     def label_columns(self) -> set[str]:
         """Those whose values only name levels or groups."""
-        return {name for formula in self.formulas.values() for name in formula.label_columns}
+        labels = {name for formula in self.formulas.values() for name in formula.label_columns}
+        return labels | {*self.cluster_columns} - {*self.formula_columns}
 
     @property
     def keeps_unscored(self) -> bool:
-        return self.type in (1, 12)
+        return self.type in (1, 12) or self.is_flexible

@@ -23,8 +23,33 @@ CURVE_EDGES = tuple(
 
 
 @dataclass(frozen=True)
+class Levels:
+    """Scores as ordered levels, and the departures from the published model that need them.
+
+    Attributes:
+        edges: The scores between the active levels, from 0 to 1.
+        rough_duration: From the records alone. It scales a prior, and the lattice's `step`.
+        step, duration_nodes: The days between the starts that an animal is summed over, and the
+            number of durations.
+    """
+
+    edges: tuple[float, ...]
+    rough_duration: float
+    step: float
+    duration_nodes: int
+    curved: bool = False
+    skewed: bool = False
+    strays: bool = False
+    suspension: bool = False
+    stage_dates: bool = False
+
+
+@dataclass(frozen=True)
 class Variant:
-    """`recaptures` is None without repeated animals, and `cuts` counts those between stages."""
+    """`recaptures` is None without repeated animals, and `cuts` counts those between stages.
+
+    A model that `is_flexible` is the default. Its `type` says only which classes it samples.
+    """
 
     type: int
     lumped: bool = False
@@ -34,6 +59,8 @@ class Variant:
     precision: float | None = None
     cuts: int = 0
     curve_edges: tuple[float, ...] = CURVE_EDGES
+    levels: Levels | None = None
+    is_flexible: bool = False
 
     @property
     def capture_edges(self) -> tuple[float, ...]:
@@ -45,11 +72,13 @@ class Variant:
         weights: list[str | int] = [1, 1, 1]
         if self.capture == "constant":
             weights[1] = "capture_ratio"
+        if self.capture == "classes":
+            weights = [1, "capture_ratio", 1 if self.lumped else "capture_weight[new]"]
         if self.capture == "curve":
             bins = [f"capture_weight[{a:g}-{b:g}]" for a, b in pairwise(self.curve_edges)]
             weights = [1, *bins, 1 if self.lumped else "capture_weight[new]"]
-            if OLD not in SAMPLED[self.type]:
-                weights[1] = 1
+        if self.capture in ("classes", "curve") and OLD not in SAMPLED[self.type]:
+            weights[1] = 1
         for position, kind in ((0, OLD), (-1, NEW)):
             if kind not in SAMPLED[self.type]:
                 weights[position] = 0
@@ -61,14 +90,20 @@ class Variant:
         return self.recaptures == "joint" and set(self.capture_weights) != {1}
 
     def __str__(self) -> str:
+        levels = self.levels
         features = {
             f"{self.cuts + 3} stages": self.cuts,
             f"{self.recaptures} recaptures": self.recaptures,
             "an estimated capture ratio": self.capture == "constant",
+            "capture weights for old, molting and new": self.capture == "classes",
             "an estimated capture curve": self.capture == "curve",
-            "varying durations": self.vary_duration,
+            "varying durations": self.vary_duration and not self.is_flexible,
+            "a curved trajectory": levels and levels.curved and not self.is_flexible,
+            "strays": levels and levels.strays and not self.is_flexible,
+            "stage dates": levels and levels.stage_dates,
             f"scores ± {self.precision}": self.precision,
         }
         present = ", ".join(text for text, applies in features.items() if applies)
         name = f"{'lumped ' * self.lumped}type {self.type}"
+        name = f"{'lumped ' * self.lumped}flexible model" if self.is_flexible else name
         return f"{name} with {present}" if present else name

@@ -7,7 +7,7 @@ from phenomolt.molt.analysis import description
 from phenomolt.molt.analysis.estimates import DATE_COLUMNS
 from phenomolt.molt.analysis.scenarios import typical_scenarios
 from phenomolt.molt.fit import MoltFit
-from phenomolt.molt.spec.parameters import CURVE_JUMP_SD, CURVE_STEP_SD
+from phenomolt.molt.spec.departures import CURVE_JUMP_SD, CURVE_STEP_SD
 from phenomolt.report.molt.methods import methods
 from phenomolt.report.molt.overview import overview_page
 from phenomolt.report.page import Page

@@ -1,7 +1,7 @@
 //! The Python records in `phenomolt.molt.native`, read field by field.
 
 use phenomolt_model::Predictor;
-use phenomolt_molt::{Capture, Model, Recaptures, Records, Variation, Weight};
+use phenomolt_molt::{Capture, Levels, Model, Recaptures, Records, Strays, Variation, Weight};
 use pyo3::prelude::*;
 
 use crate::arrays::Column;
@@ -21,6 +21,49 @@ pub struct ModelArgument<'py> {
     residual_sd: Option<usize>,
     published: bool,
     variation: Option<(usize, usize)>,
+    levels: Option<LevelsArgument>,
+}
+
+#[derive(FromPyObject)]
+struct LevelsArgument {
+    edges: Vec<f64>,
+    lingering: Vec<usize>,
+    skew: Option<usize>,
+    tails: Option<usize>,
+    stray_old: Option<usize>,
+    stray_active: Option<usize>,
+    stray_new: Option<usize>,
+    stray_lasting: Option<usize>,
+    swapped: Option<usize>,
+    slipped: Option<usize>,
+    suspended_molting: Option<usize>,
+    suspended_after: Option<usize>,
+    stage_dates: bool,
+    step: f64,
+    duration_nodes: usize,
+}
+
+impl From<LevelsArgument> for Levels {
+    fn from(given: LevelsArgument) -> Self {
+        Self {
+            edges: given.edges,
+            lingering: given.lingering,
+            skew: given.skew,
+            tails: given.tails,
+            strays: Strays {
+                old: given.stray_old,
+                active: given.stray_active,
+                new: given.stray_new,
+                lasting: given.stray_lasting,
+                swap: given.swapped,
+                slip: given.slipped,
+            },
+            suspension: [given.suspended_molting, given.suspended_after],
+            stage_dates: given.stage_dates,
+            step: given.step,
+            duration_nodes: given.duration_nodes,
+        }
+    }
 }
 
 impl From<ModelArgument<'_>> for Model {
@@ -44,6 +87,7 @@ impl From<ModelArgument<'_>> for Model {
                 weights: given.capture_weights.into_iter().map(weight).collect(),
             },
             cuts: given.cuts,
+            levels: given.levels.map(Levels::from),
             recaptures: given.residual_sd.map(|residual_sd| Recaptures {
                 residual_sd,
                 published: given.published,

@@ -13,12 +13,15 @@
 mod design;
 mod grid;
 
+use std::borrow::Cow;
+
 use phenomolt_model::{ModelError, require};
 use phenomolt_numerics::normal::BLOCK;
 use phenomolt_numerics::vector;
 
 use crate::batch::{Batch, Moments};
 use crate::event::{Event, Shape};
+use crate::levels::Form;
 use crate::model::{Model, Weight};
 use crate::timing::{Timing, Timings};
 pub use design::{Captures, capture_bands};
@@ -63,6 +66,7 @@ impl Effort {
             parameters.len() == model.parameter_count,
             "parameter counts",
         )?;
+        let model = &*with_edges_in_time(model, parameters)?;
         let design = Design::new(captures, &Timings::new(model, parameters)?)?;
         let here = offsets(&design, model, parameters)?;
         let by_pattern = |by_class: &dyn Fn(usize) -> f64| -> Vec<f64> {
@@ -100,6 +104,24 @@ impl Effort {
         }
         Ok(effort)
     }
+}
+
+/// The bins of a capture curve are levels of the score, which take more or less of the time.
+fn with_edges_in_time<'m>(
+    model: &'m Model,
+    parameters: &[f64],
+) -> Result<Cow<'m, Model>, ModelError> {
+    model.validate()?;
+    let Some(levels) = model
+        .levels
+        .as_ref()
+        .filter(|x| x.edges == model.capture.edges)
+    else {
+        return Ok(Cow::Borrowed(model));
+    };
+    let mut timed = model.clone();
+    timed.capture.edges = Form::at(model, levels, parameters).thresholds;
+    Ok(Cow::Owned(timed))
 }
 
 /// By class.

@@ -1,0 +1,135 @@
+"""The ways in which a model may depart from the published one, and the priors that hold it near.
+
+Each prior is also a penalty under maximum likelihood, so that a small sample stays close to the
+published model, a large one learns, and nothing is ever switched on or off.
+"""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+from phenomolt.modeling import links
+from phenomolt.modeling.native import Call, Difference
+from phenomolt.modeling.parameters import Parameter, Parameters, Role
+from phenomolt.modeling.priors import Prior
+from phenomolt.modeling.smoothing import Walk
+from phenomolt.molt.spec.variant import SAMPLED, Levels, Variant
+from phenomolt.records.records import NEW, OLD
+
+
+def T(name: str, value: float) -> float:
+    return float(os.environ.get(name, value))
+
+
+# The SD of the step in log weight between bins of a capture curve, and at both ends of molt.
+CURVE_STEP_SD, CURVE_JUMP_SD = 0.7, 1.5
+# With levels, the SDs of steps are estimated. These are their usual values, and how many steps'
+# worth of evidence each counts for.
+_USUAL_STEPS = {
+    Role.TRAJECTORY: (T("TS", 0.25), T("TW", 1)),
+    Role.CAPTURE: (T("CS", 0.1), T("CW", 1)),
+}
+# Of the log ratio of a molting animal's capture weight to an old or a new one's. The tails are
+# heavy, since some ringers hardly record birds that are not molting.
+CAPTURE_JUMP = Prior("student_t", (T("JF", 4), 0, T("JS", 0.4)))
+_RARE = Prior("normal", (T("RM", -6), T("RS", 2)), on_link=True)
+_UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
+_SUSPENDED = Prior("normal", (-3, 2), on_link=True)
+# The spread of durations is typically this share of their mean.
+_USUAL_DURATION_SPREAD = T("DM", 0.07)
+
+
+def varying_durations(levels: Levels) -> Iterator[Parameter]:
+    """Without recaptures, these only let the spread of dates change through molt."""
+    usual = math.log(_USUAL_DURATION_SPREAD * levels.rough_duration)
+    for name, link, prior in [
+        ("duration_sd", links.NOT_NEGATIVE, Prior("lognormal", (usual, T("DS", 0.6)), lower=0)),
+        (
+            "correlation",
+            links.CORRELATION,
+            Prior("normal", (0, T("CR", 0.5)), lower=-0.95, upper=0.95),
+        ),
+    ]:
+        yield Parameter(name, Role.VARIATION, link, prior=prior, is_penalty=True)
+
+
+def departures(variant: Variant) -> Iterator[Parameter]:
+    """All but the varying durations and the capture weights, which exact scores can have too."""
+    if (levels := variant.levels) is None:
+        return
+    if levels.curved:
+        for low, high in pairwise(levels.edges[1:]):
+            name = f"lingering[{low:.4g}-{high:.4g}]"
+            yield _linked(name, Role.TRAJECTORY, links.POSITIVE, Prior(on_link=True))
+    if levels.skewed:
+        for name, sd in (("skew", T("SK", 0.2)), ("tails", T("TL", 0.05))):
+            yield Parameter(name, Role.SHAPE, prior=Prior("normal", (0, sd)), is_penalty=True)
+    if levels.strays:
+        yield from _strays(variant, levels)
+    if levels.suspension:
+        yield _linked("suspended_molting", Role.SUSPENSION, links.FRACTION, _SUSPENDED)
+        if NEW in SAMPLED[variant.type]:
+            yield _linked("suspended_after", Role.SUSPENSION, links.FRACTION, _SUSPENDED)
+
+
+def _strays(variant: Variant, levels: Levels) -> Iterator[Parameter]:
+    yield _linked("stray_active", Role.STRAY, links.POSITIVE, _RARE)
+    if levels.stage_dates:
+        return
+    has_old, has_new = (kind in SAMPLED[variant.type] for kind in (OLD, NEW))
+    # Once old and new are lumped, one kind of stray stands for both.
+    has_new &= not variant.lumped
+    present = {
+        "stray_old": (has_old, links.POSITIVE, _RARE),
+        "stray_new": (has_new, links.POSITIVE, _RARE),
+        "stray_lasting": (
+            variant.recaptures and (has_old or has_new),
+            links.FRACTION,
+            _UNKNOWN_SHARE,
+        ),
+        "swapped": (has_old and has_new, links.FRACTION, _RARE),
+        "slipped": (len(levels.edges) > 2, links.FRACTION, _RARE),
+    }
+    for name, (applies, link, prior) in present.items():
+        if applies:
+            yield _linked(name, Role.STRAY, link, prior)
+
+
+def _linked(name: str, role: Role, link: links.Link, prior: Prior) -> Parameter:
+    centre = prior.arguments[0] if prior.arguments else 0.0
+    return Parameter(name, role, link, is_linked=True, prior=prior, is_penalty=True, centre=centre)
+
+
+def usual_smoothness(variant: Variant) -> dict[Role, float]:
+    """The SD of the steps of each random walk that the model has, before it is estimated."""
+    if variant.levels is None:
+        return {Role.CAPTURE: CURVE_STEP_SD} if variant.capture == "curve" else {}
+    has_steps = len(variant.levels.edges) > 2
+    present = {Role.TRAJECTORY: variant.levels.curved, Role.CAPTURE: variant.capture == "curve"}
+    return {role: _USUAL_STEPS[role][0] for role in present if present[role] and has_steps}
+
+
+def random_walks(
+    variant: Variant, parameters: Parameters, smoothness: Mapping[Role, float]
+) -> list[Walk]:
+    positions = {
+        Role.TRAJECTORY: [None, *parameters.positions(Role.TRAJECTORY)],
+        Role.CAPTURE: [parameters.index.get(str(x)) for x in variant.capture_weights[1:-1]],
+    }
+    return [Walk(positions[role], sd, *_USUAL_STEPS[role]) for role, sd in smoothness.items()]
+
+
+def jumps(variant: Variant, parameters: Parameters) -> list[Difference]:
+    """The penalties on the change in log capture weight as molt begins and as it ends."""
+    if variant.capture not in ("classes", "curve"):
+        return []
+    prior = CAPTURE_JUMP if variant.levels else Prior("normal", (0, CURVE_JUMP_SD))
+    weights = variant.capture_weights
+    return [
+        Difference(
+            *(parameters.index.get(str(x)) for x in pair), Call(prior.family, prior.arguments)
+        )
+        for pair in (weights[:2], weights[-2:])
+        if 0 not in pair
+    ]

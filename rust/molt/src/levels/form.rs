@@ -1,0 +1,342 @@
+//! From parameters to what all animals share: thresholds, heights and the shape of the starts.
+
+use phenomolt_numerics::tape::{Tape, Var};
+
+use super::Levels;
+use super::kinds::Kinds;
+use crate::model::{Model, Weight};
+
+/// No record is less likely than this, which differences of probabilities could not resolve.
+const LEAST_HEIGHT: f64 = 1e-12;
+
+pub(crate) const COMPONENTS: usize = 5;
+/// Gauss-Hermite nodes and weights. Normal components at these places add up to a normal.
+const NODES: [f64; COMPONENTS] = [
+    -2.856_970_013_872_805_6,
+    -1.355_626_179_974_266,
+    0.0,
+    1.355_626_179_974_266,
+    2.856_970_013_872_805_6,
+];
+pub(crate) const COMPONENT_SHARES: [f64; COMPONENTS] = [
+    0.011_257_411_327_720_69,
+    0.222_075_922_005_612_64,
+    0.533_333_333_333_333_3,
+    0.222_075_922_005_612_64,
+    0.011_257_411_327_720_69,
+];
+/// The SD of the components' means. The rest of the variance lies within them.
+const BETWEEN_COMPONENTS: f64 = 0.8;
+
+/// How likely a kind of record is at each true level: `floor` everywhere, and more at some.
+#[derive(Clone)]
+pub(crate) struct Heights<T> {
+    pub floor: T,
+    pub above: Vec<(usize, T)>,
+}
+
+/// Animals that look old, or new, whenever they are caught.
+#[derive(Clone, Copy)]
+pub(crate) struct Lasting<T> {
+    /// Their number among the other animals, times their capture weight.
+    pub odds: T,
+    pub weight: T,
+}
+
+/// Numbers, variables on a tape, or derivatives with respect to them.
+#[derive(Clone)]
+pub(crate) struct Form<T> {
+    pub kinds: Kinds,
+    /// The shares of the duration at which each level ends, from 0 for old to 1.
+    pub thresholds: Vec<T>,
+    /// A mixture of normals with a mean of 0 and a variance of 1.
+    pub means: [T; COMPONENTS],
+    pub variances: [T; COMPONENTS],
+    /// By kind of record.
+    pub heights: Vec<Heights<T>>,
+    pub lasting: [Lasting<T>; 2],
+}
+
+impl<T: Copy> Form<T> {
+    pub fn map<U>(&self, change: impl Fn(T) -> U) -> Form<U> {
+        let heights = |heights: &Heights<T>| Heights {
+            floor: change(heights.floor),
+            above: (heights.above.iter().map(|&(level, x)| (level, change(x)))).collect(),
+        };
+        Form {
+            kinds: self.kinds,
+            thresholds: self.thresholds.iter().copied().map(&change).collect(),
+            means: self.means.map(&change),
+            variances: self.variances.map(&change),
+            heights: self.heights.iter().map(heights).collect(),
+            lasting: self.lasting.map(|Lasting { odds, weight }| Lasting {
+                odds: change(odds),
+                weight: change(weight),
+            }),
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = T> {
+        let heights = (self.heights.iter())
+            .flat_map(|heights| heights.above.iter().map(|x| x.1).chain([heights.floor]));
+        let lasting = self.lasting.iter().flat_map(|x| [x.odds, x.weight]);
+        (self.thresholds.iter().copied())
+            .chain(self.means)
+            .chain(self.variances)
+            .chain(heights)
+            .chain(lasting)
+    }
+}
+
+impl Form<f64> {
+    pub fn at(model: &Model, levels: &Levels, parameters: &[f64]) -> Self {
+        trace(&Tape::default(), model, levels, parameters, false).map(|variable| variable.value)
+    }
+
+    pub fn is_possible(&self) -> bool {
+        self.entries().all(|entry| entry.abs() < 1e30) && self.thresholds.is_sorted()
+    }
+
+    /// The odds of the lasting strays that could give a single record of this kind.
+    #[inline(always)]
+    pub fn lasting_odds(&self, kind: usize) -> f64 {
+        let [old, new] = self.kinds.suits_lasting(kind).map(f64::from);
+        old * self.lasting[0].odds + new * self.lasting[1].odds
+    }
+}
+
+/// The parameters that a form depends on, which are the first nodes of its tape.
+pub(super) fn parameters(model: &Model, levels: &Levels) -> impl Iterator<Item = usize> {
+    let weights = model
+        .capture
+        .weights
+        .iter()
+        .filter_map(|weight| match weight {
+            Weight::Estimated(index) => Some(*index),
+            Weight::Zero | Weight::One => None,
+        });
+    (levels.parameters().chain(model.cuts.iter().copied())).chain(weights)
+}
+
+/// `with_trusted` adds a second set of heights, for records that are known not to be strays.
+pub(super) fn trace<'t>(
+    tape: &'t Tape,
+    model: &Model,
+    levels: &Levels,
+    values: &[f64],
+    with_trusted: bool,
+) -> Form<Var<'t>> {
+    let leaves = parameters(model, levels).map(|index| (index, tape.leaf(values[index])));
+    let tracer = Tracer {
+        leaves: leaves.collect(),
+        zero: tape.leaf(0.0),
+        model,
+        levels,
+        kinds: Kinds::of(levels),
+    };
+    let thresholds = tracer.thresholds();
+    let weights = tracer.weights(&thresholds);
+    let (means, variances) = tracer.mixture();
+    let mut heights = tracer.heights(&weights, true);
+    if with_trusted {
+        heights.extend(tracer.heights(&weights, false));
+    }
+    Form {
+        kinds: tracer.kinds,
+        thresholds,
+        means,
+        variances,
+        heights,
+        lasting: tracer.lasting(&weights),
+    }
+}
+
+struct Tracer<'t, 'm> {
+    leaves: Vec<(usize, Var<'t>)>,
+    zero: Var<'t>,
+    model: &'m Model,
+    levels: &'m Levels,
+    kinds: Kinds,
+}
+
+impl<'t> Tracer<'t, '_> {
+    fn get(&self, index: usize) -> Var<'t> {
+        let found = self.leaves.iter().find(|leaf| leaf.0 == index);
+        found.map_or(self.zero, |leaf| leaf.1)
+    }
+
+    fn odds(&self, log: Option<usize>) -> Var<'t> {
+        log.map_or(self.zero, |index| self.get(index).exp())
+    }
+
+    fn chance(&self, logit: Option<usize>) -> Var<'t> {
+        logit.map_or(self.zero, |index| (-(-self.get(index)).softplus()).exp())
+    }
+
+    fn widths(&self) -> impl Iterator<Item = f64> {
+        self.levels
+            .edges
+            .windows(2)
+            .map(|level| level[1] - level[0])
+    }
+
+    fn thresholds(&self) -> Vec<Var<'t>> {
+        if !self.model.cuts.is_empty() {
+            let cuts = self.model.cuts.iter().map(|&index| self.get(index));
+            return [self.zero]
+                .into_iter()
+                .chain(cuts)
+                .chain([self.zero + 1.0])
+                .collect();
+        }
+        let mut elapsed = vec![self.zero];
+        for (level, width) in self.widths().enumerate() {
+            let lingering = level
+                .checked_sub(1)
+                .and_then(|later| self.levels.lingering.get(later));
+            let log_time = lingering.map_or(self.zero, |&index| self.get(index));
+            elapsed.push(elapsed[level] + log_time.exp() * width);
+        }
+        let whole = elapsed[elapsed.len() - 1];
+        elapsed.into_iter().map(|time| time / whole).collect()
+    }
+
+    /// By true level, relative to the mean over molt. `None` is a class that is never caught.
+    fn weights(&self, thresholds: &[Var<'t>]) -> Vec<Option<Var<'t>>> {
+        let capture = &self.model.capture;
+        let value = |weight: Weight| match weight {
+            Weight::Zero => None,
+            Weight::One => Some(self.zero + 1.0),
+            Weight::Estimated(index) => Some(self.get(index).exp()),
+        };
+        let middles = self
+            .levels
+            .edges
+            .windows(2)
+            .map(|level| (level[0] + level[1]) / 2.0);
+        let pieces = [0]
+            .into_iter()
+            .chain(middles.map(|score| capture.bin(score)));
+        let weights: Vec<_> = (pieces.chain([capture.weights.len() - 1]))
+            .map(|piece| value(capture.weights[piece]))
+            .collect();
+        let molting = weights[1..].iter().flatten().zip(thresholds.windows(2));
+        let mean = molting.fold(self.zero, |sum, (&weight, ends)| {
+            sum + weight * (ends[1] - ends[0])
+        });
+        weights
+            .iter()
+            .map(|weight| weight.map(|x| x / mean))
+            .collect()
+    }
+
+    /// Bends the axis of a normal, stretching it by exp(skew·x + tails·x²) at x, and standardises.
+    fn mixture(&self) -> ([Var<'t>; COMPONENTS], [Var<'t>; COMPONENTS]) {
+        let [skew, tails] =
+            [self.levels.skew, self.levels.tails].map(|x| x.map_or(self.zero, |i| self.get(i)));
+        let places = NODES.map(|node| node * BETWEEN_COMPONENTS);
+        let stretch = |x: f64| (skew * x + tails * (x * x)).exp();
+        let mut means = [self.zero; COMPONENTS];
+        for next in 1..COMPONENTS {
+            let (from, to) = (places[next - 1], places[next]);
+            means[next] = means[next - 1] + stretch((from + to) / 2.0) * (to - from);
+        }
+        let variances = places.map(|x| stretch(x).square() * (1.0 - BETWEEN_COMPONENTS.powi(2)));
+        let average = |of: &dyn Fn(usize) -> Var<'t>| {
+            (0..COMPONENTS).fold(self.zero, |sum, c| sum + of(c) * COMPONENT_SHARES[c])
+        };
+        let mean = average(&|c| means[c]);
+        let variance = average(&|c| (means[c] - mean).square() + variances[c]);
+        let sd = variance.sqrt();
+        (
+            means.map(|x| (x - mean) / sd),
+            variances.map(|x| x / variance),
+        )
+    }
+
+    fn lasting(&self, weights: &[Option<Var<'t>>]) -> [Lasting<Var<'t>>; 2] {
+        let strays = self.levels.strays;
+        let ends = [
+            (strays.old, weights[0]),
+            (strays.new, weights[self.kinds.new]),
+        ];
+        ends.map(|(odds, weight)| Lasting {
+            odds: self.odds(odds) * self.chance(strays.lasting),
+            weight: weight.unwrap_or(self.zero),
+        })
+    }
+
+    /// By kind. A record that is written as a class that is never caught is lost.
+    fn heights(&self, weights: &[Option<Var<'t>>], with_strays: bool) -> Vec<Heights<Var<'t>>> {
+        let (kinds, strays) = (self.kinds, self.levels.strays);
+        let (swap, slip) = (self.chance(strays.swap), self.chance(strays.slip) * 0.5);
+        let nothing = Heights {
+            floor: self.zero + LEAST_HEIGHT,
+            above: Vec::new(),
+        };
+        let mut heights = vec![nothing; kinds.count()];
+        for (level, weight) in weights.iter().enumerate() {
+            let Some(mut left) = *weight else { continue };
+            let mut write = |kind: usize, share: Var<'t>, counts: bool| {
+                if counts && weights.get(kind).is_none_or(Option::is_some) {
+                    heights[kind].above.push((level, share));
+                }
+            };
+            if let Some(share) = self.suspended_share(level) {
+                write(kinds.suspended, left * share, true);
+                left = left * (-share + 1.0);
+            }
+            if strays.swap.is_some() && (level == Kinds::OLD || level == kinds.new) {
+                write(kinds.new - level, left * swap, with_strays);
+                left = left * (-swap + 1.0);
+            }
+            let (slipped, neighbours) = (left * slip, [level.wrapping_sub(1), level + 1]);
+            for neighbour in neighbours.into_iter().filter(|&other| other <= kinds.new) {
+                write(neighbour, slipped, strays.slip.is_some());
+                left = left - slipped;
+            }
+            write(level, left, true);
+        }
+        if with_strays {
+            let passing = -self.chance(strays.lasting) + 1.0;
+            let active = self.widths().map(|width| self.odds(strays.active) * width);
+            let floors = [self.odds(strays.old) * passing].into_iter().chain(active);
+            let floors = floors.chain([self.odds(strays.new) * passing]);
+            for (heights, floor) in heights.iter_mut().zip(floors) {
+                heights.floor = heights.floor + floor;
+            }
+        }
+        heights[kinds.unscored] = self.total(&heights[1..kinds.new]);
+        heights[kinds.inactive] = self.total([&heights[Kinds::OLD], &heights[kinds.new]]);
+        heights[kinds.caught] = self.total(&heights[kinds.unscored..kinds.caught]);
+        heights
+    }
+
+    /// The share grows through molt, since a wing can stop only once it has begun.
+    fn suspended_share(&self, level: usize) -> Option<Var<'t>> {
+        let ([molting, finished], edges) = (self.levels.suspension, &self.levels.edges);
+        match level {
+            Kinds::OLD => None,
+            _ if level == self.kinds.new => finished.map(|_| self.chance(finished)),
+            _ => molting.map(|_| self.chance(molting) * ((edges[level - 1] + edges[level]) / 2.0)),
+        }
+    }
+
+    fn total<'h>(&self, parts: impl IntoIterator<Item = &'h Heights<Var<'t>>>) -> Heights<Var<'t>>
+    where
+        't: 'h,
+    {
+        let (mut floor, mut sums) = (self.zero, vec![None; self.kinds.new + 1]);
+        for part in parts {
+            floor = floor + part.floor;
+            for &(level, height) in &part.above {
+                sums[level] = Some(sums[level].map_or(height, |sum| sum + height));
+            }
+        }
+        let above = (sums.into_iter().enumerate()).filter_map(|(level, sum)| Some((level, sum?)));
+        Heights {
+            floor,
+            above: above.collect(),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The share of a population at each true level, for a few days and timings at once.
+//!
+//! An animal starts on day μ + σ(r·u + √(1 − r²)·z) and takes τ + ω·u days, where u is normal and
+//! z is the form's mixture. Within a component, the day on which it shows a threshold is normal.
+
+use std::array::from_fn;
+
+use phenomolt_numerics::vector;
+
+use super::form::{COMPONENT_SHARES, COMPONENTS, Form};
+use crate::timing::Variability;
+
+pub(crate) const LANES: usize = 8;
+pub(crate) type Lanes = [f64; LANES];
+
+/// Days since the mean start and the timing by lane, or derivatives with respect to them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Days {
+    pub elapsed: Lanes,
+    pub duration: Lanes,
+    pub sd: Lanes,
+}
+
+#[derive(Default)]
+pub(crate) struct Shares {
+    /// By true level.
+    pub levels: Vec<Lanes>,
+    /// These are by threshold and component.
+    inverse_sds: Vec<Lanes>,
+    deviates: Vec<Lanes>,
+    passed: Vec<Lanes>,
+    densities: Vec<Lanes>,
+}
+
+impl Shares {
+    #[inline(always)]
+    pub fn evaluate(&mut self, form: &Form<f64>, days: &Days, variability: Variability) {
+        let own_share = (1.0 - variability.correlation.powi(2)).sqrt();
+        self.inverse_sds.clear();
+        self.deviates.clear();
+        for &threshold in &form.thresholds {
+            let shared = along_duration(days, variability, threshold);
+            for (mean, variance) in form.means.iter().zip(&form.variances) {
+                self.inverse_sds.push(from_fn(|i| {
+                    let own = (own_share * days.sd[i]).powi(2) * variance;
+                    own + shared[i] * shared[i] + variability.residual_sd.powi(2)
+                }));
+                self.deviates.push(from_fn(|i| {
+                    days.elapsed[i] - threshold * days.duration[i] - own_share * days.sd[i] * mean
+                }));
+            }
+        }
+        vector::inverse_sqrt(self.inverse_sds.as_flattened_mut());
+        for (deviate, inverse_sd) in self.deviates.iter_mut().zip(&self.inverse_sds) {
+            *deviate = from_fn(|i| deviate[i] * inverse_sd[i]);
+        }
+        self.passed.resize(self.deviates.len(), [0.0; LANES]);
+        self.densities.resize(self.deviates.len(), [0.0; LANES]);
+        vector::normal_cdf(
+            self.deviates.as_flattened(),
+            self.passed.as_flattened_mut(),
+            self.densities.as_flattened_mut(),
+        );
+
+        self.levels.clear();
+        let mut before = [1.0; LANES];
+        for components in self.passed.as_chunks::<COMPONENTS>().0 {
+            let mut passed = [0.0; LANES];
+            for (component, share) in components.iter().zip(COMPONENT_SHARES) {
+                passed = from_fn(|i| passed[i] + share * component[i]);
+            }
+            // Where durations vary much, the normal's far tail would pass thresholds out of order.
+            self.levels
+                .push(from_fn(|i| positive(before[i] - passed[i])));
+            before = passed;
+        }
+        self.levels.push(before);
+    }
+
+    /// After `evaluate`, carries derivatives with respect to `levels` back to all its inputs.
+    #[inline(always)]
+    pub fn differentiate(
+        &self,
+        form: &Form<f64>,
+        days: &Days,
+        variability: Variability,
+        by_level: &[Lanes],
+        slopes: &mut Form<f64>,
+    ) -> (Days, Variability) {
+        let correlation = variability.correlation;
+        let own_share = (1.0 - correlation * correlation).sqrt();
+        let scale: Lanes = from_fn(|i| own_share * days.sd[i]);
+        let (mut by_days, mut by_scale) = (Days::default(), [0.0; LANES]);
+        let [mut by_residual, mut by_duration_sd, mut by_shared] = [[0.0; LANES]; 3];
+        let [mut by_means, mut by_variances] = [[[0.0; LANES]; COMPONENTS]; 2];
+        let effective = |level: usize| -> Lanes {
+            from_fn(|i| {
+                if self.levels[level][i] > 0.0 {
+                    by_level[level][i]
+                } else {
+                    0.0
+                }
+            })
+        };
+        for (k, &threshold) in form.thresholds.iter().enumerate() {
+            let (below, above) = (effective(k), effective(k + 1));
+            let [mut by_lead, mut by_variance] = [[0.0; LANES]; 2];
+            for c in 0..COMPONENTS {
+                let at = k * COMPONENTS + c;
+                let (inverse_sd, deviate) = (&self.inverse_sds[at], &self.deviates[at]);
+                let lead: Lanes = from_fn(|i| {
+                    (above[i] - below[i])
+                        * COMPONENT_SHARES[c]
+                        * self.densities[at][i]
+                        * inverse_sd[i]
+                });
+                let variance: Lanes = from_fn(|i| -0.5 * lead[i] * deviate[i] * inverse_sd[i]);
+                add(&mut by_lead, &lead);
+                add(&mut by_variance, &variance);
+                add(&mut by_means[c], &lead);
+                add(&mut by_variances[c], &variance);
+            }
+            let shared = along_duration(days, variability, threshold);
+            let along: Lanes = from_fn(|i| 2.0 * shared[i] * by_variance[i]);
+            let by_threshold: Lanes =
+                from_fn(|i| along[i] * variability.duration_sd - by_lead[i] * days.duration[i]);
+            slopes.thresholds[k] += vector::sum(&by_threshold);
+            add(&mut by_days.elapsed, &by_lead);
+            add(&mut by_days.duration, &by_lead.map(|x| -threshold * x));
+            add(&mut by_duration_sd, &along.map(|x| threshold * x));
+            add(&mut by_shared, &along);
+            add(&mut by_residual, &by_variance);
+        }
+        for c in 0..COMPONENTS {
+            let (lead, variance) = (&by_means[c], &by_variances[c]);
+            slopes.means[c] -= dot(lead, &scale);
+            slopes.variances[c] += dot(variance, &scale.map(|x| x * x));
+            by_scale = from_fn(|i| {
+                by_scale[i] + 2.0 * scale[i] * form.variances[c] * variance[i]
+                    - form.means[c] * lead[i]
+            });
+        }
+        by_days.sd = from_fn(|i| own_share * by_scale[i] + correlation * by_shared[i]);
+        let by_variability = Variability {
+            residual_sd: 2.0 * variability.residual_sd * vector::sum(&by_residual),
+            duration_sd: vector::sum(&by_duration_sd),
+            correlation: dot(&by_shared, &days.sd)
+                - dot(&by_scale, &days.sd) * correlation / own_share,
+        };
+        (by_days, by_variability)
+    }
+}
+
+/// The days by which one SD of u delays this threshold.
+#[inline(always)]
+fn along_duration(days: &Days, variability: Variability, threshold: f64) -> Lanes {
+    from_fn(|i| days.sd[i] * variability.correlation + threshold * variability.duration_sd)
+}
+
+#[inline(always)]
+pub(super) fn positive(x: f64) -> f64 {
+    if x > 0.0 { x } else { 0.0 }
+}
+
+#[inline(always)]
+fn add(totals: &mut Lanes, terms: &Lanes) {
+    *totals = from_fn(|i| totals[i] + terms[i]);
+}
+
+#[inline(always)]
+fn dot(left: &Lanes, right: &Lanes) -> f64 {
+    vector::sum(&from_fn::<_, LANES, _>(|i| left[i] * right[i]))
+}

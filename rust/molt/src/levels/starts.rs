@@ -1,0 +1,223 @@
+//! The share of a pattern's animals at each point of a lattice of starts and durations.
+//!
+//! An animal's records and its denominator are summed with the same shares, so the result is a
+//! probability however coarse the lattice is.
+
+use std::array::from_fn;
+
+use phenomolt_numerics::special::LN_SQRT_2PI;
+use phenomolt_numerics::vector;
+
+use super::form::{COMPONENT_SHARES, COMPONENTS, Form};
+use super::shares::{LANES, Lanes, positive};
+use crate::population::Population;
+
+/// This is taken off every share, so that shares reach zero before the lattice ends.
+const LEAST_SHARE: f64 = 1e-9;
+const MOST_STARTS: f64 = 20_000.0;
+
+/// Deviates of the duration, evenly spaced, with a mean of 0 and a variance of 1.
+pub(super) struct DurationNodes {
+    pub deviates: Vec<f64>,
+    pub shares: Vec<f64>,
+}
+
+impl DurationNodes {
+    pub fn new(count: usize) -> Self {
+        // This spacing balances the errors from the gaps and from the missing tails.
+        let spacing = 3.0 / (count as f64).sqrt();
+        let places = (0..count).map(|node| spacing * (node as f64 - (count - 1) as f64 / 2.0));
+        let bell = |x: f64| (-0.5 * x * x).exp();
+        let total: f64 = places.clone().map(bell).sum();
+        let variance: f64 = places.clone().map(|x| x * x * bell(x) / total).sum();
+        Self {
+            deviates: places
+                .clone()
+                .map(|x| x / variance.sqrt().max(1e-9))
+                .collect(),
+            shares: places.map(|x| bell(x) / total).collect(),
+        }
+    }
+}
+
+/// One normal component of the starts at one duration node.
+#[derive(Clone, Copy)]
+struct Bell {
+    mean: f64,
+    sd: f64,
+    /// Its height at its mean, as a share of one point.
+    peak: f64,
+}
+
+#[derive(Default)]
+pub(super) struct Starts {
+    /// The first start, in steps from day 0, and how many `Lanes` of them there are.
+    pub first: i64,
+    pub length: usize,
+    /// By duration node and start. `adjoints` are with respect to their logs.
+    pub shares: Vec<Lanes>,
+    pub adjoints: Vec<Lanes>,
+    bells: Vec<Bell>,
+    /// By bell and start.
+    heights: Vec<Lanes>,
+}
+
+/// What the lattice of one pattern depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Spread<'a> {
+    pub form: &'a Form<f64>,
+    pub population: &'a Population,
+    pub pattern: usize,
+    pub nodes: &'a DurationNodes,
+    pub step: f64,
+}
+
+impl Spread<'_> {
+    fn own_sd(&self) -> f64 {
+        self.population.sd[self.pattern] * (1.0 - self.population.correlation.powi(2)).sqrt()
+    }
+
+    /// No component is much narrower than half a step, which the lattice could not follow.
+    fn bells(&self) -> impl Iterator<Item = Bell> {
+        let (form, population, own_sd) = (self.form, self.population, self.own_sd());
+        let sds = form
+            .variances
+            .map(|x| (own_sd * own_sd * x).hypot(0.25 * self.step.powi(2)).sqrt());
+        let along = population.sd[self.pattern] * population.correlation;
+        let (start, area) = (
+            population.start[self.pattern],
+            self.step * (-LN_SQRT_2PI).exp(),
+        );
+        (self.nodes.deviates.iter().zip(&self.nodes.shares)).flat_map(move |(deviate, share)| {
+            (0..COMPONENTS).map(move |c| Bell {
+                mean: start + along * deviate + own_sd * form.means[c],
+                sd: sds[c],
+                peak: share * COMPONENT_SHARES[c] * area / sds[c],
+            })
+        })
+    }
+
+    /// The first start and the number of `Lanes`, unless there would be too many.
+    pub fn extent(&self) -> Option<(i64, usize)> {
+        let (mut earliest, mut latest) = (f64::INFINITY, f64::NEG_INFINITY);
+        for Bell { mean, sd, peak } in self.bells() {
+            let reach = sd * (2.0 * positive((4.0 * peak / LEAST_SHARE).ln())).sqrt();
+            (earliest, latest) = (earliest.min(mean - reach), latest.max(mean + reach));
+        }
+        let (first, count) = (
+            (earliest / self.step).ceil(),
+            (latest - earliest) / self.step + 1.0,
+        );
+        (count < MOST_STARTS).then(|| (first as i64, (count as usize).div_ceil(LANES)))
+    }
+}
+
+impl Starts {
+    #[inline(always)]
+    fn days(&self, chunk: usize, step: f64) -> Lanes {
+        from_fn(|i| (self.first + (chunk * LANES) as i64) as f64 * step + i as f64 * step)
+    }
+
+    #[inline(always)]
+    pub fn evaluate(&mut self, spread: Spread, extent: (i64, usize)) {
+        (self.first, self.length) = extent;
+        self.bells.clear();
+        self.bells.extend(spread.bells());
+        self.heights.clear();
+        for bell in &self.bells {
+            let curvature = -0.5 / (bell.sd * bell.sd);
+            for chunk in 0..self.length {
+                let days = self.days(chunk, spread.step);
+                self.heights
+                    .push(days.map(|day| curvature * (day - bell.mean).powi(2)));
+            }
+        }
+        vector::exp(self.heights.as_flattened_mut());
+        self.shares.clear();
+        (self.shares).resize(
+            spread.nodes.shares.len() * self.length,
+            [-LEAST_SHARE; LANES],
+        );
+        for (number, (bell, heights)) in self
+            .bells
+            .iter()
+            .zip(self.heights.chunks(self.length))
+            .enumerate()
+        {
+            let shares = &mut self.shares[number / COMPONENTS * self.length..];
+            for (share, height) in shares.iter_mut().zip(heights) {
+                *share = from_fn(|i| share[i] + bell.peak * height[i]);
+            }
+        }
+        for share in &mut self.shares {
+            *share = share.map(positive);
+        }
+        self.adjoints.clear();
+        self.adjoints.resize(self.shares.len(), [0.0; LANES]);
+    }
+
+    /// The mean and variance of the start, given weights by duration node and start.
+    pub fn moments(&self, weights: &[Lanes], step: f64) -> [f64; 2] {
+        let mut sums = [0.0; 3];
+        for (place, weight) in weights.as_flattened().iter().enumerate() {
+            let steps = (place % (self.length * LANES)) as f64;
+            sums = from_fn(|power| sums[power] + weight * steps.powi(power as i32));
+        }
+        let mean = sums[1] / sums[0];
+        let variance = positive(sums[2] / sums[0] - mean * mean);
+        [(self.first as f64 + mean) * step, variance * step * step]
+    }
+
+    #[inline(always)]
+    pub fn differentiate(
+        &mut self,
+        spread: Spread,
+        slopes: &mut Form<f64>,
+        adjoints: &mut Population,
+    ) {
+        for (adjoint, share) in self.adjoints.iter_mut().zip(&self.shares) {
+            *adjoint = from_fn(|i| {
+                if share[i] > 0.0 {
+                    adjoint[i] / share[i]
+                } else {
+                    0.0
+                }
+            });
+        }
+        let (form, pattern, own_sd) = (spread.form, spread.pattern, spread.own_sd());
+        let (mut by_own_sd, mut by_along) = (0.0, 0.0);
+        for (number, (bell, heights)) in self
+            .bells
+            .iter()
+            .zip(self.heights.chunks(self.length))
+            .enumerate()
+        {
+            let (node, c) = (number / COMPONENTS, number % COMPONENTS);
+            let [mut first, mut second] = [[0.0; LANES]; 2];
+            let inverse_sd = 1.0 / bell.sd;
+            for (chunk, (height, adjoint)) in heights
+                .iter()
+                .zip(&self.adjoints[node * self.length..])
+                .enumerate()
+            {
+                let z = self
+                    .days(chunk, spread.step)
+                    .map(|day| (day - bell.mean) * inverse_sd);
+                first = from_fn(|i| first[i] + height[i] * adjoint[i] * z[i]);
+                second = from_fn(|i| second[i] + height[i] * adjoint[i] * (z[i] * z[i] - 1.0));
+            }
+            let [by_mean, by_sd] =
+                [first, second].map(|x| vector::sum(&x) * bell.peak * inverse_sd);
+            let variance = own_sd * own_sd * form.variances[c];
+            let by_variance = by_sd * 0.5 * variance * inverse_sd.powi(3);
+            adjoints.start[pattern] += by_mean;
+            by_along += by_mean * spread.nodes.deviates[node];
+            by_own_sd += by_mean * form.means[c] + 2.0 * by_variance * own_sd * form.variances[c];
+            slopes.means[c] += by_mean * own_sd;
+            slopes.variances[c] += by_variance * own_sd * own_sd;
+        }
+        let (sd, correlation) = (spread.population.sd[pattern], spread.population.correlation);
+        adjoints.sd[pattern] += by_own_sd * own_sd / sd + by_along * correlation;
+        adjoints.correlation += sd * (by_along - by_own_sd * correlation * sd / own_sd);
+    }
+}
