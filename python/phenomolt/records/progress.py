@@ -52,7 +52,7 @@ def read_progress(loaded: Loaded, ledger: Ledger, keep_unscored: bool) -> MoltSt
         written = wings.written if wings else columns.get("score")
         state = _reconcile(declared, state, written, loaded, ledger)
         score = np.select([state == ACTIVE, state == OLD, state == NEW], [score, 0.0, 1.0], np.nan)
-    suspended = wings and _settle_wings(wings, state, loaded, ledger, keep_unscored)
+    suspended = _settle_wings(wings, state, loaded, ledger, keep_unscored) if wings else None
     ledger.drop(state == UNKNOWN, "no molt score or state")
     return MoltStatus(state, score, stage, suspended)
 

@@ -14,7 +14,7 @@ from phenomolt.records.records import ACTIVE
 
 # Kinds of record are the states of `records`, and then the stages of active molt.
 FIRST_STAGE = 4
-# Only a model with levels knows these. The second is added to the kind of a record that is no stray.
+# Only a model with levels knows these. The second, added to a kind, rules out that it strays.
 SUSPENDED, TRUSTED = 127, 128
 SEEN_ONCE = np.iinfo(np.uint32).max
 # A capture weight of 1 or 0 stands where the position of its parameter would.
