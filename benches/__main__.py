@@ -19,6 +19,7 @@ BENCHMARKS = (
     "seasons_accuracy",
     "track",
     "coverage",
+    "worlds",
     "capture_bias",
     "studies",
 )

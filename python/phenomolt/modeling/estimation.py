@@ -4,6 +4,8 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from phenomolt import inference
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats
@@ -42,12 +44,23 @@ class SamplingOptions:
 
 @dataclass(frozen=True)
 class Sample:
-    """Posterior draws. `values` has the shape (chain, draw, parameters)."""
+    """Posterior draws. `values` has the shape (chain, draw, parameters).
+
+    If its first parameters were stretched to allow for clusters, `unwidened` has them as drawn.
+    """
 
     values: Floats
     divergences: int
     sampler: str
     seed: int
+    unwidened: Floats | None = None
+
+    @property
+    def as_drawn(self) -> Floats:
+        """The posterior of the likelihood itself, which cross-validation needs."""
+        if self.unwidened is None:
+            return self.values
+        return np.concatenate([self.unwidened, self.values[..., self.unwidened.shape[-1] :]], -1)
 
 
 @dataclass(frozen=True)

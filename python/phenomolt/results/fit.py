@@ -105,7 +105,7 @@ class Estimates(ABC):
 
     def _values(self) -> Floats:
         """The parameter vectors, by (chain, draw)."""
-        return self.sample("pointwise_log_likelihood()").values
+        return self.sample("pointwise_log_likelihood()").as_drawn
 
     def loo(self, *, max_units: int = MAX_EXACT_UNITS) -> Loo:
         """PSIS leave-one-out cross-validation, by record or, where records are linked, by animal.
@@ -113,7 +113,7 @@ class Estimates(ABC):
         Args:
             max_units: With more distinct observations it subsamples, and states the error.
         """
-        values = self.sample("loo()").values
+        values = self.sample("loo()").as_drawn
         points = values.reshape(-1, values.shape[-1])
         effective = self.summary()["ess_bulk"].drop_nulls().to_numpy()
         efficiency = min(effective.mean() / len(points), 1) if len(effective) else 1
@@ -158,7 +158,7 @@ class Fit(Estimates):
             log_likelihood: Whether to add pointwise log-likelihoods. By default they come too,
                 unless they exceed 500 MB.
         """
-        values, seen, export = self.sample("to_arviz()").values, self.pointwise(), Export()
+        values, seen, export = self.sample("to_arviz()").as_drawn, self.pointwise(), Export()
         for quantity in self.quantities:
             export.add("posterior", quantity.name, self.named[quantity.name])
         self._extend_export(export)

@@ -68,7 +68,9 @@ def read_prior(entry: Mapping[str, Any]) -> Prior:
 def write_result(result: Sample | Maximum) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings `method` and `result`, and the arrays."""
     if isinstance(result, Sample):
-        return {"method": "bayes", "result": write(result, _SAMPLE)}, {"values": result.values}
+        drawn = {} if result.unwidened is None else {"unwidened": result.unwidened}
+        arrays = {"values": result.values, **drawn}
+        return {"method": "bayes", "result": write(result, _SAMPLE)}, arrays
     arrays = {"values": result.values, "covariance": result.covariance}
     return {"method": "ml", "result": write(result, _MAXIMUM)}, arrays
 
@@ -78,7 +80,7 @@ def read_result(saved: Saved, parameter_count: int) -> Sample | Maximum:
     if values.shape[2:] != (parameter_count,) or not values.size:
         raise ValueError("its estimates do not match its model")
     if {"bayes": True, "ml": False}[saved.settings["method"]]:
-        return Sample(values=values, **read(entry, _SAMPLE))
+        return Sample(values, unwidened=saved.arrays.get("unwidened"), **read(entry, _SAMPLE))
     maximum = Maximum(values=values, covariance=saved.arrays["covariance"], **read(entry, _MAXIMUM))
     are_numbers = all(isinstance(error, Number) for error in maximum.std_errors.values())
     if maximum.covariance.shape != (parameter_count, parameter_count) or not are_numbers:

@@ -149,7 +149,7 @@ class MoltEstimates(Estimates):
         )
 
     def _values(self) -> Floats:
-        return self.result.values
+        return self.result.as_drawn if isinstance(self.result, Sample) else self.result.values
 
     def peak(self) -> MoltPeak:
         """The maximum, with the curvature that a fit does not keep."""

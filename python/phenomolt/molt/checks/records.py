@@ -41,16 +41,19 @@ def check_records(records: Records, likelihood: Likelihood, values: Floats) -> l
     timing = likelihood.timing(values)
     # NaN for records without a score.
     lateness = timing.deviate(seen.pattern, seen.day, seen.score)
-    return [
+    variant = likelihood.parameters.variant
+    findings = [
         *check_formulas(records, likelihood, lateness),
         *_falling_progress(records, likelihood.seen),
         *_shared_id(records, likelihood.seen),
         *_falling_scores(likelihood.seen, timing),
-        *_coarse_scores(seen),
         *_wide_sd(seen, timing),
-        *_poor_coverage(lateness[seen.is_scored]),
-        *_outliers(records, seen, timing, lateness, likelihood.parameters.variant.lumped),
     ]
+    if not variant.levels:
+        findings += [*_coarse_scores(seen), *_poor_coverage(lateness[seen.is_scored])]
+    if not (variant.levels and variant.levels.strays):
+        findings += _outliers(records, seen, timing, lateness, variant.lumped)
+    return findings
 
 
 def _falling_progress(records: Records, seen: Observations) -> Iterator[Finding]:
@@ -166,6 +169,6 @@ def _outliers(
         yield Finding(
             "influential_records",
             "Records far from the fitted timing are influential",
-            "Check their dates and scores, and compare a fit without them.",
+            "Check their dates and scores, or allow for them with strays=True.",
             cited=Citation.of(rows),
         )

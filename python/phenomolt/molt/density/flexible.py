@@ -153,7 +153,8 @@ def one_record_a_day(records: Records) -> Records:
     known = pl.col("score").count().clip(1).over(visit)
     is_kept = rank == (known + 1 + day.cast(pl.Int64) % 2) // 2
     kept = table.with_columns(whole_day=day).select(is_kept).to_series()
-    return records.without(~kept, "the same animal on the same day")
+    findings = [finding for finding in records.findings if finding.code != "same_day_records"]
+    return replace(records, findings=findings).without(~kept, "the same animal on the same day")
 
 
 def with_season_effects(

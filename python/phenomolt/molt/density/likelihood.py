@@ -45,13 +45,14 @@ class Likelihood:
 
     @cached_property
     def core(self) -> _core.MoltLikelihood:
-        return self._build(self.modelled)
+        return self.of(self.modelled)
 
     @property
     def description(self) -> native.Model:
         return native.describe(self.parameters, self.predictors, self.pattern_count)
 
-    def _build(self, observations: Observations) -> _core.MoltLikelihood:
+    def of(self, observations: Observations) -> _core.MoltLikelihood:
+        """The same model, for other observations with its patterns."""
         return _core.MoltLikelihood(self.description, observations)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,16 +88,16 @@ class Likelihood:
 
     def pointwise(self, values: Floats, units: Integers | None = None) -> Floats:
         """(draws, units): the log-likelihood of one record or animal of each of these units."""
-        return self._apart(self.modelled, units).pointwise(values)
+        return self.apart(self.modelled, units).pointwise(values)
 
     def animal_starts(self, values: Floats, units: Integers | None = None) -> tuple[Floats, Floats]:
         """(draws, units): the mean and SD of an animal's start, given its records."""
-        starts = self._apart(replace(self.modelled, animal=self.seen.animal), units).animal_starts(
+        starts = self.apart(replace(self.modelled, animal=self.seen.animal), units).animal_starts(
             values
         )
         return starts[..., 0], np.sqrt(starts[..., 1])
 
-    def _apart(self, observations: Observations, units: Integers | None) -> _core.MoltLikelihood:
+    def apart(self, observations: Observations, units: Integers | None = None) -> _core.MoltLikelihood:
         """A likelihood of one example of each of these distinct units, numbered in their order."""
         rows = self.units.examples
         numbers = self._example_units
@@ -110,7 +111,7 @@ class Likelihood:
         # Every draw times every pattern, so keep only those of these units.
         used, pattern = np.unique(chosen.pattern, return_inverse=True)
         predictors = [predictor.take(used) for predictor in self.predictors]
-        return replace(self, predictors=predictors, pattern_count=len(used))._build(
+        return replace(self, predictors=predictors, pattern_count=len(used)).of(
             replace(chosen, pattern=pattern.astype(np.uint32), unit=numbers)
         )
 
@@ -122,7 +123,7 @@ class Likelihood:
         """The likelihood in which each unit counts so many times, as for a bootstrap."""
         rows = self.units.examples
         weights = np.asarray(counts, dtype=float)[self.units.of_record[rows]]
-        return self._build(replace(self.modelled.take(rows), count=weights))
+        return self.of(replace(self.modelled.take(rows), count=weights))
 
 
 def build_likelihood(

@@ -8,11 +8,14 @@ from phenomolt.arguments import require_choice
 from phenomolt.findings import DataError, Finding
 from phenomolt.modeling.estimation import Maximum, Sample, SamplingOptions, sample_posterior
 from phenomolt.modeling.parameters import require_numbers
+from phenomolt.molt.checks.departures import describe_departures
 from phenomolt.molt.checks.estimability import check_posterior, standard_errors
 from phenomolt.molt.checks.recaptures import check_recaptures
 from phenomolt.molt.checks.records import check_records, why_unfittable
 from phenomolt.molt.checks.two_molts import two_molts
 from phenomolt.molt.density.model import Model
+from phenomolt.molt.density.target import MoltPeak
+from phenomolt.molt.fitting import clusters
 from phenomolt.molt.fitting.search import find_peak, settle
 
 
@@ -49,12 +52,17 @@ def estimate(model: Model, options: FittingOptions) -> Outcome:
     doubt = two_molts(model.plain)
     if doubt and model.specification.type == "auto":
         raise DataError(f"{doubt.message} {doubt.advice}")
-    model, result, findings = (_maximize if options.method == "ml" else _sample)(model, options)
+    model, peak = _climb(model, options)
+    result, found = _maximum(peak) if options.method == "ml" else _sample(peak, options)
+    findings = [*model.findings, *filter(None, [doubt]), *found, *describe_departures(model, peak)]
+    if widening := clusters.measure_clustering(model, peak):
+        findings.append(clusters.describe(widening, model.parameters))
+        if isinstance(result, Sample):
+            result = clusters.widen_sample(result, widening, model.parameters)
+        else:
+            result = clusters.widen_maximum(result, widening, model.parameters)
     values = result.values.reshape(-1, len(model.parameters))
-    findings = [
-        *model.findings,
-        *filter(None, [doubt]),
-        *findings,
+    findings += [
         *check_records(model.records, model.likelihood, values.mean(axis=0, keepdims=True)),
         *check_recaptures(model.likelihood, values),
         *model.records.findings,
@@ -62,33 +70,33 @@ def estimate(model: Model, options: FittingOptions) -> Outcome:
     return Outcome(model, result, sorted(findings, key=lambda x: x.severity != "warning"))
 
 
-def _maximize(model: Model, options: FittingOptions) -> Outcome:
-    if model.variant.levels:
-        # Its penalties make the maximum regular enough to estimate effort and smoothness at.
-        model, peak = settle(model, bayesian=False)
-        if options.init:
-            peak = find_peak(model.likelihood, options.init, peak.values, bayesian=False)
-    else:
-        guesses = None
-        if model.variant.needs_effort:
-            # The user's priors must not reach a maximum of the likelihood by way of the effort.
-            settled, mode = settle(model.under_default_priors())
-            model, guesses = replace(model, effort=settled.effort), mode.values
-        peak = find_peak(model.likelihood, options.init, guesses, bayesian=False)
+def _climb(model: Model, options: FittingOptions) -> tuple[Model, MoltPeak]:
+    bayesian, guesses = options.method == "bayes", None
+    if bayesian or model.variant.levels:
+        # With levels, penalties make a maximum regular enough to estimate effort and smoothness at.
+        model, peak = settle(model, bayesian=bayesian)
+        if not options.init:
+            return model, peak
+        guesses = peak.values
+    elif model.variant.needs_effort:
+        # The user's priors must not reach a maximum of the likelihood by way of the effort.
+        settled, peak = settle(model.under_default_priors())
+        model, guesses = replace(model, effort=settled.effort), peak.values
+    return model, find_peak(model.likelihood, options.init, guesses, bayesian=bayesian)
+
+
+def _maximum(peak: MoltPeak) -> tuple[Sample | Maximum, list[Finding]]:
     errors, findings = standard_errors(peak)
     maximum = Maximum(
         values=peak.values[None],
         std_errors=errors,
         covariance=peak.covariance(),
-        log_likelihood=float(model.likelihood.evaluate(peak.values)[0][0]),
+        log_likelihood=float(peak.target.likelihood.evaluate(peak.values)[0][0]),
         free_parameters=len(peak.mode.position),
     )
-    return Outcome(model, maximum, findings)
+    return maximum, findings
 
 
-def _sample(model: Model, options: FittingOptions) -> Outcome:
-    model, peak = settle(model)
-    if options.init:
-        peak = find_peak(model.likelihood, options.init)
+def _sample(peak: MoltPeak, options: FittingOptions) -> tuple[Sample | Maximum, list[Finding]]:
     sample, findings = sample_posterior(peak, options)
-    return Outcome(model, sample, [*findings, *check_posterior(model.parameters, sample.values)])
+    return sample, [*findings, *check_posterior(peak.target.likelihood.parameters, sample.values)]

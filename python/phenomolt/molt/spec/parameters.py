@@ -53,6 +53,11 @@ class MoltParameters(Parameters):
     def designs(self) -> dict[str, Design]:
         return {part: regression.design for part, regression in self.regressions.items()}
 
+    @property
+    def timing_count(self) -> int:
+        """The intercepts and coefficients, which come first."""
+        return sum(1 + len(x.coefficients) for x in self.regressions.values())
+
     @cached_property
     def cuts(self) -> list[int]:
         return self.positions(Role.CUT)

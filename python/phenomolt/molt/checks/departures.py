@@ -1,0 +1,142 @@
+"""What a fit found about its departures from the published model, in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from phenomolt.arrays import Floats, Integers
+from phenomolt.findings import Citation, Finding
+from phenomolt.inference import maximize
+from phenomolt.modeling.parameters import Role
+from phenomolt.modeling.target import Peak
+from phenomolt.molt.density.likelihood import Likelihood
+from phenomolt.molt.density.model import Model
+from phenomolt.molt.density.native import SEEN_ONCE, SUSPENDED, TRUSTED
+from phenomolt.molt.density.target import MoltPeak, molt_target
+
+# A gap from steady progress, as a share of the duration, that is worth a description.
+_VISIBLE_BEND = 0.03
+
+
+def describe_departures(model: Model, peak: MoltPeak) -> Iterator[Finding]:
+    if (levels := model.variant.levels) is None:
+        return
+    if levels.strays:
+        yield _strays(model, peak.values)
+    if levels.curved:
+        yield _trajectory(model, peak.values)
+    if levels.suspension:
+        yield from _suspension(model, peak.values)
+    if model.variant.is_flexible and model.parameters.weights:
+        yield from _equal_catchability(model, peak)
+
+
+def stray_chances(likelihood: Likelihood, values: Floats) -> Floats:
+    """For each record, the chance that it is a stray, or 0 where that is under a half."""
+    seen, units = likelihood.modelled, likelihood.units
+    whole = likelihood.pointwise(values)[0]
+    all_trusted = replace(seen, kind=seen.kind | TRUSTED)
+    of_unit = -np.expm1(likelihood.apart(all_trusted).pointwise(values)[0] - whole)
+    chances = np.where(of_unit > 0.5, of_unit, 0)[units.of_record]
+    if seen.animal is None:
+        return chances
+    suspects = np.flatnonzero((chances > 0) & (seen.animal != SEEN_ONCE))
+    if len(suspects):
+        suspects = suspects[np.argsort(seen.animal[suspects], kind="stable")]
+        trusted = _trusting_each(likelihood, suspects, values)
+        own = -np.expm1(trusted - whole[units.of_record[suspects]])
+        chances[suspects] = np.where(own > 0.5, own, 0)
+    return chances
+
+
+def _trusting_each(likelihood: Likelihood, rows: Integers, values: Floats) -> Floats:
+    """The log-likelihood of each row's animal if that row is no stray. `rows` are by animal."""
+    seen = likelihood.modelled
+    assert seen.animal is not None
+    animal = seen.animal[rows]
+    firsts, ends = (np.searchsorted(animal, animal, side) for side in ("left", "right"))
+    copy = np.repeat(np.arange(len(rows), dtype=np.uint32), ends - firsts)
+    member = np.arange(len(copy)) + (ends - np.cumsum(ends - firsts))[copy]
+    copies = seen.take(rows[member])
+    kind = np.where(member == copy, copies.kind | TRUSTED, copies.kind)
+    return likelihood.of(replace(copies, kind=kind, animal=copy, unit=copy)).pointwise(values)[0]
+
+
+def _strays(model: Model, values: Floats) -> Finding:
+    found = np.flatnonzero(stray_chances(model.likelihood, values))
+    if not len(found):
+        return Finding("strays", "No record looks stray.", severity="note")
+    several = "s look" if len(found) > 1 else " looks"
+    return Finding(
+        "strays",
+        f"{len(found):,} record{several} stray ({len(found) / len(model.records):.1%}), and hardly "
+        f"count{'s' * (len(found) == 1)} towards the timing",
+        "Juveniles, mistyped dates and misread rings give such records.",
+        severity="note",
+        cited=Citation.of(model.records.table["row"].gather(found)),
+    )
+
+
+def _trajectory(model: Model, values: Floats) -> Finding:
+    assert model.variant.levels is not None
+    edges = np.array(model.variant.levels.edges)
+    pace = np.exp(np.append(0, values[0, model.parameters.positions(Role.TRAJECTORY)]))
+    elapsed = np.append(0, np.cumsum(pace * np.diff(edges)))
+    elapsed /= elapsed[-1]
+    first, last = np.interp([0.1, 0.9], edges, elapsed)
+    shares = f"{first:.0%} of the duration and the last tenth {1 - last:.0%}"
+    gap = np.abs(elapsed - edges).max()
+    shape = "nearly steady"
+    if gap >= _VISIBLE_BEND:
+        duration = values[0, model.parameters.index["duration"]]
+        shape = f"curved, by up to {gap * duration:.1f} days from a steady pace"
+    statement = f"Progress is {shape}: the first tenth of the score takes {shares}."
+    return Finding("trajectory", statement, severity="note")
+
+
+def _suspension(model: Model, values: Floats) -> Iterator[Finding]:
+    seen = model.plain.seen
+    count = np.count_nonzero(seen.kind == SUSPENDED)
+    statement = (
+        f"{count:,} of the {np.count_nonzero(seen.is_active):,} wings in molt "
+        f"({count / np.count_nonzero(seen.is_active):.0%}) are suspended, with old and new "
+        "feathers but none growing. They show only that molt has begun."
+    )
+    if (at := model.parameters.index.get("suspended_after")) is not None:
+        share = model.parameters.items[at].value(values[0, at])
+        statement += f" About {share:.0%} of birds are still suspended when the rest have finished."
+    yield Finding("suspended_molt", statement, severity="note")
+
+
+def _equal_catchability(model: Model, peak: MoltPeak) -> Iterator[Finding]:
+    """The maximum with every capture weight at 1, as the published models assume."""
+    parameters, mode = model.parameters, peak.mode
+    held = [replace(parameters.items[at], fixed=0.0) for at in parameters.weights]
+    likelihood = replace(model.plain, parameters=parameters.changed(held))
+    information = peak.target.geometry.information
+    target = molt_target(likelihood, bayesian=peak.target.bayesian, information=information)
+    is_held = np.isin(peak.target.layout.parameters_by_coordinate, parameters.weights)
+    if not is_held.any() or is_held.all():
+        return
+    between = mode.covariance[~is_held][:, is_held]
+    follow = between @ np.linalg.pinv(mode.covariance[is_held][:, is_held], hermitian=True)
+    near = replace(
+        mode,
+        covariance=mode.covariance[~is_held][:, ~is_held] - follow @ between.T,
+        flat_directions=mode.flat_directions[:, ~is_held],
+    )
+    start = mode.position[~is_held] - follow @ mode.position[is_held]
+    named = parameters.named(
+        Peak(target, maximize(target.density, start, near=near, curvature=False)).values[0]
+    )
+    advice = "The interval allows for molting animals being easier or harder to catch than others."
+    if not model.variant.recaptures:
+        advice += " Ring numbers (id) would narrow it."
+    yield Finding(
+        "equal_catchability",
+        "If all animals were equally easy to catch, as the published models assume, molt would "
+        f"start on day {named['start']:.1f} and last {named['duration']:.1f} days.",
+        advice,
+        severity="note",
+    )
