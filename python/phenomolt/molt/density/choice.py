@@ -129,6 +129,8 @@ def complete_variant(
         capture = "equal"
         if recaptures == "joint" and rescored and not stage_dates:
             capture = "curve"
+        elif is_flexible and has_scores and not stage_dates and flexible.os.environ.get("CURVE"):
+            capture = "curve"
         elif has_scores and chosen != 3 and not stage_dates:
             capture = "classes" if is_flexible else "constant" if recaptures == "joint" else "equal"
     cuts = max(len(records.options.stages or ()) - 3, 0)
@@ -142,7 +144,7 @@ def complete_variant(
         "Type 3 has only molting animals, so it has no capture ratio. Use capture='curve' with "
         "recaptures, or another type.": capture == "constant" and chosen == 3,
         "capture='curve' needs an id column, and animals with two scores in one season. Without "
-        "them, use capture='constant'.": capture == "curve" and not rescored,
+        "them, use capture='constant'.": capture == "curve" and not (rescored or is_flexible),
         "The published recapture model has no capture weights, varying durations, curved "
         "trajectory or strays. Use "
         "recaptures='joint'.": recaptures == "published" and (weighs or vary_duration or levels),

@@ -1,5 +1,6 @@
 """What the flexible model reads from the records before anything is fitted."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 

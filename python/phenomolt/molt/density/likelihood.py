@@ -97,7 +97,9 @@ class Likelihood:
         )
         return starts[..., 0], np.sqrt(starts[..., 1])
 
-    def apart(self, observations: Observations, units: Integers | None = None) -> _core.MoltLikelihood:
+    def apart(
+        self, observations: Observations, units: Integers | None = None
+    ) -> _core.MoltLikelihood:
         """A likelihood of one example of each of these distinct units, numbered in their order."""
         rows = self.units.examples
         numbers = self._example_units

@@ -63,6 +63,8 @@ class Levels(NamedTuple):
     slipped: int | None
     suspended_molting: int | None
     suspended_after: int | None
+    pausing: int | None
+    pause_ratio: int | None
 
 
 class Model(NamedTuple):

@@ -68,7 +68,9 @@ def measure_clustering(model: Model, peak: MoltPeak) -> Widening | None:
 def _groupings(model: Model) -> Iterator[tuple[str, Numbers]]:
     """Each record's cluster, for each way of grouping them, by its name in the plural."""
     specification, records = model.specification, model.records
-    if not (specification.is_flexible if specification.clusters is None else specification.clusters):
+    if not (
+        specification.is_flexible if specification.clusters is None else specification.clusters
+    ):
         return
     seasons = [records.table["season"]] if "season" in records.table.columns else []
     keys = {"days": [records.table["day"].floor(), *seasons], "seasons": seasons}

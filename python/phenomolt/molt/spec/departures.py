@@ -36,6 +36,9 @@ CAPTURE_JUMP = Prior("student_t", (T("JF", 4), 0, T("JS", 0.4)))
 _RARE = Prior("normal", (T("RM", -6), T("RS", 2)), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
 _SUSPENDED = Prior("normal", (-3, 2), on_link=True)
+# The share of birds that pause and resume, and the length of a pause over that of their molt.
+_PAUSING = Prior("normal", (T("PM", -2.5), T("PS", 1.2)), on_link=True)
+_PAUSE_RATIO = Prior("normal", (math.log(0.35), 0.4), on_link=True)
 # The spread of durations is typically this share of their mean.
 _USUAL_DURATION_SPREAD = T("DM", 0.07)
 
@@ -69,8 +72,9 @@ def departures(variant: Variant) -> Iterator[Parameter]:
         yield from _strays(variant, levels)
     if levels.suspension:
         yield _linked("suspended_molting", Role.SUSPENSION, links.FRACTION, _SUSPENDED)
-        if NEW in SAMPLED[variant.type]:
-            yield _linked("suspended_after", Role.SUSPENSION, links.FRACTION, _SUSPENDED)
+        yield _linked("suspended_after", Role.SUSPENSION, links.FRACTION, _SUSPENDED)
+        yield _linked("pausing", Role.SUSPENSION, links.FRACTION, _PAUSING)
+        yield _linked("pause_ratio", Role.SUSPENSION, links.POSITIVE, _PAUSE_RATIO)
 
 
 def _strays(variant: Variant, levels: Levels) -> Iterator[Parameter]:

@@ -43,12 +43,42 @@ pub(crate) struct Lasting<T> {
     pub weight: T,
 }
 
+/// A share of the animals, which ends molt later than the mean by `delay` of the duration.
+#[derive(Clone, Copy)]
+pub(crate) struct Cohort<T> {
+    pub share: T,
+    pub delay: T,
+}
+
+impl Cohort<f64> {
+    /// The share of the mean duration after which it passes this threshold.
+    #[inline(always)]
+    pub fn time(self, threshold: f64) -> f64 {
+        threshold + self.delay * Self::accrued(threshold)
+    }
+
+    /// The derivatives of `time` in the threshold and in the delay.
+    #[inline(always)]
+    pub fn slopes(self, threshold: f64) -> (f64, f64) {
+        let by_threshold = 1.0 + 2.0 * self.delay * (1.0 - threshold);
+        (by_threshold, Self::accrued(threshold))
+    }
+
+    /// This spreads the dates about as much as pauses would that are equally likely at any time.
+    #[inline(always)]
+    fn accrued(threshold: f64) -> f64 {
+        threshold * (2.0 - threshold)
+    }
+}
+
 /// Numbers, variables on a tape, or derivatives with respect to them.
 #[derive(Clone)]
 pub(crate) struct Form<T> {
     pub kinds: Kinds,
     /// The shares of the duration at which each level ends, from 0 for old to 1.
     pub thresholds: Vec<T>,
+    /// All animals, or those that molt without a break and then those that pause.
+    pub cohorts: Vec<Cohort<T>>,
     /// A mixture of normals with a mean of 0 and a variance of 1.
     pub means: [T; COMPONENTS],
     pub variances: [T; COMPONENTS],
@@ -63,8 +93,13 @@ impl<T: Copy> Form<T> {
             floor: change(heights.floor),
             above: (heights.above.iter().map(|&(level, x)| (level, change(x)))).collect(),
         };
+        let cohort = |cohort: &Cohort<T>| Cohort {
+            share: change(cohort.share),
+            delay: change(cohort.delay),
+        };
         Form {
             kinds: self.kinds,
+            cohorts: self.cohorts.iter().map(cohort).collect(),
             thresholds: self.thresholds.iter().copied().map(&change).collect(),
             means: self.means.map(&change),
             variances: self.variances.map(&change),
@@ -81,6 +116,7 @@ impl<T: Copy> Form<T> {
             .flat_map(|heights| heights.above.iter().map(|x| x.1).chain([heights.floor]));
         let lasting = self.lasting.iter().flat_map(|x| [x.odds, x.weight]);
         (self.thresholds.iter().copied())
+            .chain(self.cohorts.iter().flat_map(|x| [x.share, x.delay]))
             .chain(self.means)
             .chain(self.variances)
             .chain(heights)
@@ -94,7 +130,8 @@ impl Form<f64> {
     }
 
     pub fn is_possible(&self) -> bool {
-        self.entries().all(|entry| entry.abs() < 1e30) && self.thresholds.is_sorted()
+        let is_in_order = self.thresholds.is_sorted() && self.cohorts[0].delay > -0.5;
+        is_in_order && self.entries().all(|entry| entry.abs() < 1e30)
     }
 
     /// The odds of the lasting strays that could give a single record of this kind.
@@ -144,6 +181,7 @@ pub(super) fn trace<'t>(
     Form {
         kinds: tracer.kinds,
         thresholds,
+        cohorts: tracer.cohorts(),
         means,
         variances,
         heights,
@@ -199,6 +237,19 @@ impl<'t> Tracer<'t, '_> {
         }
         let whole = elapsed[elapsed.len() - 1];
         elapsed.into_iter().map(|time| time / whole).collect()
+    }
+
+    fn cohorts(&self) -> Vec<Cohort<Var<'t>>> {
+        let (one, cohort) = (self.zero + 1.0, |share, delay| Cohort { share, delay });
+        let Some((share, length)) = self.levels.pauses else {
+            return vec![cohort(one, self.zero)];
+        };
+        let (share, length) = (self.chance(Some(share)), self.get(length).exp());
+        let unbroken = one / (share * length + 1.0);
+        vec![
+            cohort(one - share, unbroken - one),
+            cohort(share, unbroken * (length + 1.0) - one),
+        ]
     }
 
     /// By true level, relative to the mean over molt. `None` is a class that is never caught.
@@ -276,7 +327,12 @@ impl<'t> Tracer<'t, '_> {
         };
         let mut heights = vec![nothing; kinds.count()];
         for (level, weight) in weights.iter().enumerate() {
-            let Some(mut left) = *weight else { continue };
+            let Some(mut left) = *weight else {
+                // Those who record no new birds still record wings that stopped on the way.
+                let stopped = self.suspended_share(level).map(|share| (level, share));
+                heights[kinds.suspended].above.extend(stopped);
+                continue;
+            };
             let mut write = |kind: usize, share: Var<'t>, counts: bool| {
                 if counts && weights.get(kind).is_none_or(Option::is_some) {
                     heights[kind].above.push((level, share));
@@ -306,20 +362,26 @@ impl<'t> Tracer<'t, '_> {
                 heights.floor = heights.floor + floor;
             }
         }
+        if let (true, Some(share)) = (with_strays, self.suspended_share(kinds.new / 2)) {
+            let floor = &mut heights[kinds.suspended].floor;
+            *floor = *floor + self.odds(strays.active) * share;
+        }
         heights[kinds.unscored] = self.total(&heights[1..kinds.new]);
         heights[kinds.inactive] = self.total([&heights[Kinds::OLD], &heights[kinds.new]]);
         heights[kinds.caught] = self.total(&heights[kinds.unscored..kinds.caught]);
         heights
     }
 
-    /// The share grows through molt, since a wing can stop only once it has begun.
+    /// Wings that stop for good pile up through molt. Those that pause are commonest in its middle.
     fn suspended_share(&self, level: usize) -> Option<Var<'t>> {
-        let ([molting, finished], edges) = (self.levels.suspension, &self.levels.edges);
-        match level {
-            Kinds::OLD => None,
-            _ if level == self.kinds.new => finished.map(|_| self.chance(finished)),
-            _ => molting.map(|_| self.chance(molting) * ((edges[level - 1] + edges[level]) / 2.0)),
+        let (paused, stopped) = self.levels.suspension.filter(|_| level != Kinds::OLD)?;
+        let (paused, stopped) = (self.chance(Some(paused)), self.chance(Some(stopped)));
+        if level == self.kinds.new {
+            return Some(stopped);
         }
+        let score = (self.levels.edges[level - 1] + self.levels.edges[level]) / 2.0;
+        let stopped = stopped * (score * (2.0 - score));
+        Some(stopped + (-stopped + 1.0) * paused * (4.0 * score * (1.0 - score)))
     }
 
     fn total<'h>(&self, parts: impl IntoIterator<Item = &'h Heights<Var<'t>>>) -> Heights<Var<'t>>

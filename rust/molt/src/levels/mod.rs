@@ -42,8 +42,10 @@ pub struct Levels {
     pub skew: Option<usize>,
     pub tails: Option<usize>,
     pub strays: Strays,
-    /// Logits of the share of wings that are suspended at the end of active molt, and after it.
-    pub suspension: [Option<usize>; 2],
+    /// Logits of the shares of wings that are paused at mid-molt, and that stop for good.
+    pub suspension: Option<(usize, usize)>,
+    /// The logit of the share of animals that pause, and the log of a pause over the rest of molt.
+    pub pauses: Option<(usize, usize)>,
     /// Whether a record is the day on which an animal reached its score, which is then an edge.
     pub stage_dates: bool,
     /// The days between the starts over which an animal is summed: a power of two.
@@ -81,7 +83,10 @@ impl Levels {
             slip,
         } = self.strays;
         let optional = [self.skew, self.tails, old, active, new, lasting, swap, slip];
-        (optional.into_iter().chain(self.suspension).flatten()).chain(self.lingering.clone())
+        let pairs = self.suspension.into_iter().chain(self.pauses);
+        (optional.into_iter().flatten())
+            .chain(pairs.flat_map(<[usize; 2]>::from))
+            .chain(self.lingering.clone())
     }
 
     pub(crate) fn validate(&self, model: &Model) -> Result<(), ModelError> {

@@ -25,7 +25,7 @@ pub(crate) struct Days {
 pub(crate) struct Shares {
     /// By true level.
     pub levels: Vec<Lanes>,
-    /// These are by threshold and component.
+    /// These are by threshold, cohort and component.
     inverse_sds: Vec<Lanes>,
     deviates: Vec<Lanes>,
     passed: Vec<Lanes>,
@@ -40,7 +40,10 @@ impl Shares {
         self.deviates.clear();
         for &threshold in &form.thresholds {
             let shared = along_duration(days, variability, threshold);
-            for (mean, variance) in form.means.iter().zip(&form.variances) {
+            let components = (form.cohorts.iter())
+                .flat_map(|cohort| (0..COMPONENTS).map(|c| (cohort.time(threshold), c)));
+            for (threshold, c) in components {
+                let (mean, variance) = (form.means[c], form.variances[c]);
                 self.inverse_sds.push(from_fn(|i| {
                     let own = (own_share * days.sd[i]).powi(2) * variance;
                     own + shared[i] * shared[i] + variability.residual_sd.powi(2)
@@ -64,10 +67,10 @@ impl Shares {
 
         self.levels.clear();
         let mut before = [1.0; LANES];
-        for components in self.passed.as_chunks::<COMPONENTS>().0 {
+        for cohorts in (self.passed.as_chunks().0).chunks(form.cohorts.len()) {
             let mut passed = [0.0; LANES];
-            for (component, share) in components.iter().zip(COMPONENT_SHARES) {
-                passed = from_fn(|i| passed[i] + share * component[i]);
+            for (components, cohort) in cohorts.iter().zip(&form.cohorts) {
+                add(&mut passed, &mixed(components).map(|x| cohort.share * x));
             }
             // Where durations vary much, the normal's far tail would pass thresholds out of order.
             self.levels
@@ -102,15 +105,18 @@ impl Shares {
                 }
             })
         };
-        for (k, &threshold) in form.thresholds.iter().enumerate() {
+        for (place, components) in self.passed.as_chunks().0.iter().enumerate() {
+            let (k, j) = (place / form.cohorts.len(), place % form.cohorts.len());
+            let (threshold, cohort) = (form.thresholds[k], form.cohorts[j]);
             let (below, above) = (effective(k), effective(k + 1));
+            let by_passed: Lanes = from_fn(|i| above[i] - below[i]);
             let [mut by_lead, mut by_variance] = [[0.0; LANES]; 2];
             for c in 0..COMPONENTS {
-                let at = k * COMPONENTS + c;
+                let at = place * COMPONENTS + c;
                 let (inverse_sd, deviate) = (&self.inverse_sds[at], &self.deviates[at]);
                 let lead: Lanes = from_fn(|i| {
-                    (above[i] - below[i])
-                        * COMPONENT_SHARES[c]
+                    by_passed[i]
+                        * (cohort.share * COMPONENT_SHARES[c])
                         * self.densities[at][i]
                         * inverse_sd[i]
                 });
@@ -122,11 +128,19 @@ impl Shares {
             }
             let shared = along_duration(days, variability, threshold);
             let along: Lanes = from_fn(|i| 2.0 * shared[i] * by_variance[i]);
-            let by_threshold: Lanes =
-                from_fn(|i| along[i] * variability.duration_sd - by_lead[i] * days.duration[i]);
-            slopes.thresholds[k] += vector::sum(&by_threshold);
+            let (in_threshold, in_delay) = cohort.slopes(threshold);
+            let by_time = -dot(&by_lead, &days.duration);
+            slopes.thresholds[k] +=
+                vector::sum(&along) * variability.duration_sd + by_time * in_threshold;
+            if form.cohorts.len() > 1 {
+                slopes.cohorts[j].delay += by_time * in_delay;
+                slopes.cohorts[j].share += dot(&by_passed, &mixed(components));
+            }
             add(&mut by_days.elapsed, &by_lead);
-            add(&mut by_days.duration, &by_lead.map(|x| -threshold * x));
+            add(
+                &mut by_days.duration,
+                &by_lead.map(|x| -cohort.time(threshold) * x),
+            );
             add(&mut by_duration_sd, &along.map(|x| threshold * x));
             add(&mut by_shared, &along);
             add(&mut by_residual, &by_variance);
@@ -149,6 +163,15 @@ impl Shares {
         };
         (by_days, by_variability)
     }
+}
+
+#[inline(always)]
+fn mixed(components: &[Lanes; COMPONENTS]) -> Lanes {
+    let mut total = [0.0; LANES];
+    for (component, share) in components.iter().zip(COMPONENT_SHARES) {
+        total = from_fn(|i| total[i] + share * component[i]);
+    }
+    total
 }
 
 /// The days by which one SD of u delays this threshold.

@@ -54,7 +54,7 @@ pub(super) struct Starts {
     /// The first start, in steps from day 0, and how many `Lanes` of them there are.
     pub first: i64,
     pub length: usize,
-    /// By duration node and start. `adjoints` are with respect to their logs.
+    /// By duration node, of each cohort in turn, and start. `adjoints` are with respect to their logs.
     pub shares: Vec<Lanes>,
     pub adjoints: Vec<Lanes>,
     bells: Vec<Bell>,
@@ -88,13 +88,17 @@ impl Spread<'_> {
             population.start[self.pattern],
             self.step * (-LN_SQRT_2PI).exp(),
         );
-        (self.nodes.deviates.iter().zip(&self.nodes.shares)).flat_map(move |(deviate, share)| {
-            (0..COMPONENTS).map(move |c| Bell {
-                mean: start + along * deviate + own_sd * form.means[c],
-                sd: sds[c],
-                peak: share * COMPONENT_SHARES[c] * area / sds[c],
-            })
-        })
+        let nodes = || self.nodes.deviates.iter().zip(&self.nodes.shares);
+        let of_cohort = move |share: f64| nodes().map(move |(u, own)| (u, own * share));
+        (form.cohorts.iter().flat_map(move |x| of_cohort(x.share))).flat_map(
+            move |(deviate, share)| {
+                (0..COMPONENTS).map(move |c| Bell {
+                    mean: start + along * deviate + own_sd * form.means[c],
+                    sd: sds[c],
+                    peak: share * COMPONENT_SHARES[c] * area / sds[c],
+                })
+            },
+        )
     }
 
     /// The first start and the number of `Lanes`, unless there would be too many.
@@ -135,7 +139,7 @@ impl Starts {
         vector::exp(self.heights.as_flattened_mut());
         self.shares.clear();
         (self.shares).resize(
-            spread.nodes.shares.len() * self.length,
+            self.bells.len() / COMPONENTS * self.length,
             [-LEAST_SHARE; LANES],
         );
         for (number, (bell, heights)) in self
@@ -193,7 +197,7 @@ impl Starts {
             .enumerate()
         {
             let (node, c) = (number / COMPONENTS, number % COMPONENTS);
-            let [mut first, mut second] = [[0.0; LANES]; 2];
+            let [mut zeroth, mut first, mut second] = [[0.0; LANES]; 3];
             let inverse_sd = 1.0 / bell.sd;
             for (chunk, (height, adjoint)) in heights
                 .iter()
@@ -203,6 +207,7 @@ impl Starts {
                 let z = self
                     .days(chunk, spread.step)
                     .map(|day| (day - bell.mean) * inverse_sd);
+                zeroth = from_fn(|i| zeroth[i] + height[i] * adjoint[i]);
                 first = from_fn(|i| first[i] + height[i] * adjoint[i] * z[i]);
                 second = from_fn(|i| second[i] + height[i] * adjoint[i] * (z[i] * z[i] - 1.0));
             }
@@ -211,7 +216,10 @@ impl Starts {
             let variance = own_sd * own_sd * form.variances[c];
             let by_variance = by_sd * 0.5 * variance * inverse_sd.powi(3);
             adjoints.start[pattern] += by_mean;
-            by_along += by_mean * spread.nodes.deviates[node];
+            let (cohort, count) = (node / spread.nodes.shares.len(), spread.nodes.shares.len());
+            slopes.cohorts[cohort].share +=
+                vector::sum(&zeroth) * bell.peak / form.cohorts[cohort].share;
+            by_along += by_mean * spread.nodes.deviates[node % count];
             by_own_sd += by_mean * form.means[c] + 2.0 * by_variance * own_sd * form.variances[c];
             slopes.means[c] += by_mean * own_sd;
             slopes.variances[c] += by_variance * own_sd * own_sd;

@@ -63,7 +63,7 @@ pub(super) struct Pace<'a> {
 }
 
 impl Pace<'_> {
-    /// Each node's duration, which is log-normal, and the derivative of its log in the SD.
+    /// For each cohort in turn, each node's duration, which is log-normal, and the derivative of its log in the SD.
     fn durations(&self) -> Vec<(f64, f64)> {
         let spread = self.variability.duration_sd / self.duration;
         let nodes = || self.nodes.deviates.iter().zip(&self.nodes.shares);
@@ -77,7 +77,8 @@ impl Pace<'_> {
                 (u - centre) / self.duration,
             )
         };
-        self.nodes.deviates.iter().map(node).collect()
+        let nodes: Vec<_> = self.nodes.deviates.iter().map(node).collect();
+        nodes.repeat(self.form.cohorts.len())
     }
 }
 
@@ -121,7 +122,8 @@ impl Tables {
     pub fn evaluate(&mut self, pace: Pace, padding: usize, differentiates: bool) -> bool {
         let (clock, form, residual_sd) = (pace.clock, pace.form, pace.variability.residual_sd);
         self.durations = pace.durations();
-        let longest = self.durations[self.durations.len() - 1].0;
+        let slowest = form.cohorts[form.cohorts.len() - 1];
+        let longest = self.durations[self.durations.len() - 1].0 * slowest.time(1.0);
         let margin = REACH * residual_sd / clock.step + 1.0;
         let lead = longest / clock.step + margin;
         if (lead + margin).is_nan() || lead + margin > MOST_COLUMNS {
@@ -133,12 +135,13 @@ impl Tables {
         self.node_stride = clock.phases * self.kind_count * self.width();
 
         self.deviates.clear();
-        for &(duration, _) in &self.durations {
+        for (node, &(duration, _)) in self.durations.iter().enumerate() {
+            let cohort = form.cohorts[node / pace.nodes.shares.len()];
             for phase in 0..clock.phases {
                 let elapsed = self.lead as f64 * clock.step + phase as f64 * clock.tick();
-                for threshold in &form.thresholds {
+                for &threshold in &form.thresholds {
                     let (first, fall) = (
-                        (elapsed - threshold * duration) / residual_sd,
+                        (elapsed - cohort.time(threshold) * duration) / residual_sd,
                         clock.step / residual_sd,
                     );
                     (self.deviates).extend(
@@ -226,9 +229,10 @@ impl Tables {
         for sheet in 0..self.durations.len() * pace.clock.phases {
             self.differentiate_heights(pace, sheet, slopes);
             let (duration, log_slope) = self.durations[sheet / pace.clock.phases];
+            let cohort = sheet / pace.clock.phases / pace.nodes.shares.len();
             let span = self.sheet(form, sheet);
             let (deviates, densities) = (&self.deviates[span.clone()], &self.densities[span]);
-            for (k, threshold) in form.thresholds.iter().enumerate() {
+            for (k, &threshold) in form.thresholds.iter().enumerate() {
                 let own = k * varying..(k + 1) * varying;
                 let (deviates, densities) = (&deviates[own.clone()], &densities[own]);
                 let (by_deviate, next) = self.by_level[k * varying..].split_at_mut(varying);
@@ -247,8 +251,10 @@ impl Tables {
                 }
                 let by_day = -vector::sum(by_deviate) / residual_sd;
                 by_variability.residual_sd -= vector::dot(by_deviate, deviates) / residual_sd;
-                slopes.thresholds[k] += by_day * duration;
-                let by_log_duration = by_day * threshold * duration;
+                let (in_threshold, in_delay) = form.cohorts[cohort].slopes(threshold);
+                slopes.thresholds[k] += by_day * duration * in_threshold;
+                let by_log_duration = by_day * form.cohorts[cohort].time(threshold) * duration;
+                slopes.cohorts[cohort].delay += by_day * duration * in_delay;
                 by_variability.duration_sd += by_log_duration * log_slope;
                 by_mean += by_log_duration * (1.0 - log_slope * pace.variability.duration_sd)
                     / pace.duration;
