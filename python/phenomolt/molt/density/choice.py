@@ -127,12 +127,8 @@ def complete_variant(
     capture: str = specification.capture
     if capture == "auto":
         capture = "equal"
-        if recaptures == "joint" and rescored and not stage_dates:
-            capture = "curve"
-        elif is_flexible and has_scores and not stage_dates and flexible.os.environ.get("CURVE"):
-            capture = "curve"
-        elif has_scores and chosen != 3 and not stage_dates:
-            capture = "classes" if is_flexible else "constant" if recaptures == "joint" else "equal"
+        if has_scores and not stage_dates and (is_flexible or recaptures == "joint"):
+            capture = "curve" if is_flexible or rescored else "equal" if chosen == 3 else "constant"
     cuts = max(len(records.options.stages or ()) - 3, 0)
     levels = flexible.choose_levels(records, seen, specification, has_scores, cuts, stage_dates)
 

@@ -1,7 +1,6 @@
 """What the flexible model reads from the records before anything is fitted."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +19,8 @@ from phenomolt.records import Records
 # Narrow at both ends, where progress is least steady and where start and end are read.
 LEVEL_EDGES = (0.0, 0.04, 0.11, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.89, 0.96, 1.0)
 SEASON_EFFECT = "(1 | season)"
+# Years differ by days, not weeks. Two or three seasons could not show that themselves.
+_SEASON_SD = "half_normal(8)"
 _MOST_OWN_LEVELS = 16
 _MOST_STAGE_DATES = 30
 _STEPS_IN_A_MOLT = 40
@@ -179,7 +180,12 @@ def with_season_effects(
             return records, specification
     start = SEASON_EFFECT if formula.is_constant else f"{formula.text} + {SEASON_EFFECT}"
     covariates = records.covariates.with_columns(season.alias("season"))
-    return replace(records, covariates=covariates), replace(specification, start=start)
+    priors = specification.priors or {}
+    if isinstance(priors, Mapping):
+        priors = {f"{specification.anchor}:sd(1|season)": _SEASON_SD, **priors}
+    return replace(records, covariates=covariates), replace(
+        specification, start=start, priors=priors
+    )
 
 
 def _is_factor(variable: Variable, records: Records) -> bool:

@@ -5,7 +5,6 @@ published model, a large one learns, and nothing is ever switched on or off.
 """
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
@@ -18,40 +17,36 @@ from phenomolt.molt.spec.variant import SAMPLED, Levels, Variant
 from phenomolt.records.records import NEW, OLD
 
 
-def T(name: str, value: float) -> float:
-    return float(os.environ.get(name, value))
-
-
 # The SD of the step in log weight between bins of a capture curve, and at both ends of molt.
 CURVE_STEP_SD, CURVE_JUMP_SD = 0.7, 1.5
 # With levels, the SDs of steps are estimated. These are their usual values, and how many steps'
 # worth of evidence each counts for.
 _USUAL_STEPS = {
-    Role.TRAJECTORY: (T("TS", 0.25), T("TW", 1)),
-    Role.CAPTURE: (T("CS", 0.1), T("CW", 1)),
+    Role.TRAJECTORY: (0.25, 1),
+    Role.CAPTURE: (0.1, 1),
 }
 # Of the log ratio of a molting animal's capture weight to an old or a new one's. The tails are
 # heavy, since some ringers hardly record birds that are not molting.
-CAPTURE_JUMP = Prior("student_t", (T("JF", 4), 0, T("JS", 0.4)))
-_RARE = Prior("normal", (T("RM", -6), T("RS", 2)), on_link=True)
+CAPTURE_JUMP = Prior("student_t", (4, 0, 0.55))
+_RARE = Prior("normal", (-6, 2), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
 _SUSPENDED = Prior("normal", (-3, 2), on_link=True)
 # The share of birds that pause and resume, and the length of a pause over that of their molt.
-_PAUSING = Prior("normal", (T("PM", -2.5), T("PS", 1.2)), on_link=True)
+_PAUSING = Prior("normal", (-2.5, 1.2), on_link=True)
 _PAUSE_RATIO = Prior("normal", (math.log(0.35), 0.4), on_link=True)
 # The spread of durations is typically this share of their mean.
-_USUAL_DURATION_SPREAD = T("DM", 0.07)
+_USUAL_DURATION_SPREAD = 0.07
 
 
 def varying_durations(levels: Levels) -> Iterator[Parameter]:
     """Without recaptures, these only let the spread of dates change through molt."""
     usual = math.log(_USUAL_DURATION_SPREAD * levels.rough_duration)
     for name, link, prior in [
-        ("duration_sd", links.NOT_NEGATIVE, Prior("lognormal", (usual, T("DS", 0.6)), lower=0)),
+        ("duration_sd", links.NOT_NEGATIVE, Prior("lognormal", (usual, 0.6), lower=0)),
         (
             "correlation",
             links.CORRELATION,
-            Prior("normal", (0, T("CR", 0.5)), lower=-0.95, upper=0.95),
+            Prior("normal", (0, 0.5), lower=-0.95, upper=0.95),
         ),
     ]:
         yield Parameter(name, Role.VARIATION, link, prior=prior, is_penalty=True)
@@ -66,7 +61,7 @@ def departures(variant: Variant) -> Iterator[Parameter]:
             name = f"lingering[{low:.4g}-{high:.4g}]"
             yield _linked(name, Role.TRAJECTORY, links.POSITIVE, Prior(on_link=True))
     if levels.skewed:
-        for name, sd in (("skew", T("SK", 0.2)), ("tails", T("TL", 0.05))):
+        for name, sd in (("skew", 0.2), ("tails", 0.05)):
             yield Parameter(name, Role.SHAPE, prior=Prior("normal", (0, sd)), is_penalty=True)
     if levels.strays:
         yield from _strays(variant, levels)
@@ -126,7 +121,7 @@ def random_walks(
 
 def jumps(variant: Variant, parameters: Parameters) -> list[Difference]:
     """The penalties on the change in log capture weight as molt begins and as it ends."""
-    if variant.capture not in ("classes", "curve"):
+    if variant.capture != "curve":
         return []
     prior = CAPTURE_JUMP if variant.levels else Prior("normal", (0, CURVE_JUMP_SD))
     weights = variant.capture_weights

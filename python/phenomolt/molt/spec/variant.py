@@ -72,12 +72,10 @@ class Variant:
         weights: list[str | int] = [1, 1, 1]
         if self.capture == "constant":
             weights[1] = "capture_ratio"
-        if self.capture == "classes":
-            weights = [1, "capture_ratio", 1 if self.lumped else "capture_weight[new]"]
         if self.capture == "curve":
             bins = [f"capture_weight[{a:g}-{b:g}]" for a, b in pairwise(self.curve_edges)]
             weights = [1, *bins, 1 if self.lumped else "capture_weight[new]"]
-        if self.capture in ("classes", "curve") and OLD not in SAMPLED[self.type]:
+        if self.capture == "curve" and OLD not in SAMPLED[self.type]:
             weights[1] = 1
         for position, kind in ((0, OLD), (-1, NEW)):
             if kind not in SAMPLED[self.type]:
@@ -95,8 +93,7 @@ class Variant:
             f"{self.cuts + 3} stages": self.cuts,
             f"{self.recaptures} recaptures": self.recaptures,
             "an estimated capture ratio": self.capture == "constant",
-            "capture weights for old, molting and new": self.capture == "classes",
-            "an estimated capture curve": self.capture == "curve",
+            "an estimated capture curve": self.capture == "curve" and not self.is_flexible,
             "varying durations": self.vary_duration and not self.is_flexible,
             "a curved trajectory": levels and levels.curved and not self.is_flexible,
             "strays": levels and levels.strays and not self.is_flexible,
