@@ -114,7 +114,9 @@ def _stage_date_edges(seen: Observations) -> tuple[float, ...]:
 def _rough_duration(seen: Observations) -> float:
     """The slope of days on scores, kept within what the spread of molting days allows."""
     days = seen.day[seen.is_active] if seen.is_active.any() else seen.day
-    spread = np.subtract(*np.percentile(days, [75, 25]))
+    # Both ranges are equal in a normal, but one large catch can fill the narrower.
+    low, lower, upper, high = np.percentile(days, [2.5, 25, 75, 97.5])
+    spread = max(upper - lower, (high - low) / 2.9)
     scored = seen.take(np.flatnonzero(seen.is_scored)[:: len(days) // _SAMPLED_SCORES + 1])
     slope = 1.5 * spread
     if len(scored.day) > 2 and np.ptp(scored.score) > 0:

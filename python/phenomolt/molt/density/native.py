@@ -61,6 +61,7 @@ class Levels(NamedTuple):
     stray_lasting: int | None
     swapped: int | None
     slipped: int | None
+    slipped_further: int | None
     suspended_molting: int | None
     suspended_after: int | None
     pausing: int | None

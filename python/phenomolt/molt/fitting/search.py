@@ -20,6 +20,11 @@ from phenomolt.molt.spec.parameters import LEAST_RESIDUAL_SD
 
 # Records enough for a first guess.
 _GUESS_RECORDS = 4000
+# Where these are common, a climb that starts with few of them ends with a spread of many months.
+_MANY_STRAYS = (
+    {"swapped": 0.3, "stray_active": 0.01},
+    {"stray_old": 0.1, "stray_new": 0.1, "stray_active": 0.01},
+)
 _MOST_ROUNDS = 6
 # The effort has settled when another round moves the mode by less than this many SDs.
 _SETTLED = 0.25
@@ -115,7 +120,11 @@ def first_guesses(likelihood: Likelihood) -> Floats:
     for name in named.keys() & parameters.index.keys():
         guesses[:, parameters.index[name]] = named[name]
     guesses[:, parameters.cuts] = np.linspace(0, 1, len(parameters.cuts) + 2)[1:-1]
-    return guesses
+    versions = [guesses]
+    for strays in _MANY_STRAYS:
+        if present := {name: x for name, x in strays.items() if name in parameters.index}:
+            versions.append(parameters.overlay(guesses, present, "init"))
+    return np.concatenate(versions)
 
 
 def _paced_guesses(likelihood: Likelihood, guess: Floats) -> Floats:

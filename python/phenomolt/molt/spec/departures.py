@@ -30,6 +30,7 @@ _USUAL_STEPS = {
 CAPTURE_JUMP = Prior("student_t", (4, 0, 0.55))
 _RARE = Prior("normal", (-6, 2), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
+_FURTHER = Prior("normal", (-1.5, 1), on_link=True)
 _SUSPENDED = Prior("normal", (-3, 2), on_link=True)
 # The share of birds that pause and resume, and the length of a pause over that of their molt.
 _PAUSING = Prior("normal", (-2.5, 1.2), on_link=True)
@@ -89,6 +90,7 @@ def _strays(variant: Variant, levels: Levels) -> Iterator[Parameter]:
         ),
         "swapped": (has_old and has_new, links.FRACTION, _RARE),
         "slipped": (len(levels.edges) > 2, links.FRACTION, _RARE),
+        "slipped_further": (len(levels.edges) > 2, links.FRACTION, _FURTHER),
     }
     for name, (applies, link, prior) in present.items():
         if applies:

@@ -137,10 +137,15 @@ def _intercepts(variant: Variant, days: Floats) -> Iterator[Parameter]:
         "duration", Role.INTERCEPT, links.LENGTH, prior=within_a_year, limits=(0, math.inf)
     )
     spread = Prior("lognormal", (0, 5), lower=0)
-    if variant.recaptures == "joint":
+    if variant.is_flexible:
+        # In a small sample, the other sources of spread could otherwise take all of it.
+        spread = Prior("lognormal", (2.5, 1), lower=0)
+    elif variant.recaptures == "joint":
         # With few recaptures only the total SD is known, and the log-normal would collapse this.
         spread = Prior("normal", (0, 50), lower=0)
-    yield Parameter("sd", Role.INTERCEPT, links.POSITIVE, prior=spread)
+    yield Parameter(
+        "sd", Role.INTERCEPT, links.POSITIVE, prior=spread, is_penalty=variant.is_flexible
+    )
 
 
 def _of_variant(variant: Variant) -> Iterator[Parameter]:

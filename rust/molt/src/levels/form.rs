@@ -8,6 +8,8 @@ use crate::model::{Model, Weight};
 
 /// No record is less likely than this, which differences of probabilities could not resolve.
 const LEAST_HEIGHT: f64 = 1e-12;
+/// In levels.
+const FARTHEST_SLIP: usize = 3;
 
 pub(crate) const COMPONENTS: usize = 5;
 /// Gauss-Hermite nodes and weights. Normal components at these places add up to a normal.
@@ -317,54 +319,68 @@ impl<'t> Tracer<'t, '_> {
         })
     }
 
+    /// The shares of the records at a true level that are written as each level.
+    fn written(&self, level: usize, with_strays: bool) -> Vec<(usize, Var<'t>)> {
+        let (last, strays) = (self.kinds.new, self.levels.strays);
+        let (mut shares, mut left) = (Vec::new(), self.zero + 1.0);
+        if strays.swap.is_some() && (level == Kinds::OLD || level == last) {
+            let swap = self.chance(strays.swap);
+            shares.extend(with_strays.then_some((last - level, swap)));
+            left = left - swap;
+        }
+        if let Some((slip, onward)) = strays.slip {
+            let onward = self.chance(Some(onward));
+            let mut share = left * self.chance(Some(slip)) * (-onward + 1.0) * 0.5;
+            for distance in 1..=FARTHEST_SLIP {
+                let both_ways = [level.wrapping_sub(distance), level + distance];
+                for other in both_ways.into_iter().filter(|&other| other <= last) {
+                    shares.push((other, share));
+                    left = left - share;
+                }
+                share = share * onward;
+            }
+        }
+        shares.push((level, left));
+        // These are odds among those caught. As odds in the population, they could stand in for
+        // a whole class with a weight near zero.
+        let passing = -self.chance(strays.lasting) + 1.0;
+        for (kind, odds) in [(Kinds::OLD, strays.old), (last, strays.new)] {
+            shares
+                .extend((with_strays && odds.is_some()).then(|| (kind, self.odds(odds) * passing)));
+        }
+        shares
+    }
+
     /// By kind. A record that is written as a class that is never caught is lost.
     fn heights(&self, weights: &[Option<Var<'t>>], with_strays: bool) -> Vec<Heights<Var<'t>>> {
         let (kinds, strays) = (self.kinds, self.levels.strays);
-        let (swap, slip) = (self.chance(strays.swap), self.chance(strays.slip) * 0.5);
         let nothing = Heights {
             floor: self.zero + LEAST_HEIGHT,
             above: Vec::new(),
         };
         let mut heights = vec![nothing; kinds.count()];
         for (level, weight) in weights.iter().enumerate() {
-            let Some(mut left) = *weight else {
-                // Those who record no new birds still record wings that stopped on the way.
-                let stopped = self.suspended_share(level).map(|share| (level, share));
-                heights[kinds.suspended].above.extend(stopped);
-                continue;
-            };
-            let mut write = |kind: usize, share: Var<'t>, counts: bool| {
-                if counts && weights.get(kind).is_none_or(Option::is_some) {
-                    heights[kind].above.push((level, share));
+            let suspended = self.suspended_share(level);
+            // Those who record no new birds still record wings that stopped on the way.
+            let stopped = suspended.map(|share| (level, weight.map_or(share, |x| x * share)));
+            heights[kinds.suspended].above.extend(stopped);
+            let Some(weight) = *weight else { continue };
+            let weight = suspended.map_or(weight, |share| weight * (-share + 1.0));
+            for (kind, share) in self.written(level, with_strays) {
+                match heights[kind].above.last_mut() {
+                    _ if weights[kind].is_none() => {}
+                    Some(last) if last.0 == level => last.1 = last.1 + weight * share,
+                    _ => heights[kind].above.push((level, weight * share)),
                 }
-            };
-            if let Some(share) = self.suspended_share(level) {
-                write(kinds.suspended, left * share, true);
-                left = left * (-share + 1.0);
             }
-            if strays.swap.is_some() && (level == Kinds::OLD || level == kinds.new) {
-                write(kinds.new - level, left * swap, with_strays);
-                left = left * (-swap + 1.0);
-            }
-            let (slipped, neighbours) = (left * slip, [level.wrapping_sub(1), level + 1]);
-            for neighbour in neighbours.into_iter().filter(|&other| other <= kinds.new) {
-                write(neighbour, slipped, strays.slip.is_some());
-                left = left - slipped;
-            }
-            write(level, left, true);
         }
         if with_strays {
-            let passing = -self.chance(strays.lasting) + 1.0;
-            let active = self.widths().map(|width| self.odds(strays.active) * width);
-            let floors = [self.odds(strays.old) * passing].into_iter().chain(active);
-            let floors = floors.chain([self.odds(strays.new) * passing]);
-            for (heights, floor) in heights.iter_mut().zip(floors) {
-                heights.floor = heights.floor + floor;
+            let odds = self.odds(strays.active);
+            let suspended = self.suspended_share(kinds.new / 2);
+            let shares = (1..).zip(self.widths().map(|width| self.zero + width));
+            for (kind, share) in shares.chain(suspended.map(|share| (kinds.suspended, share))) {
+                heights[kind].floor = heights[kind].floor + odds * share;
             }
-        }
-        if let (true, Some(share)) = (with_strays, self.suspended_share(kinds.new / 2)) {
-            let floor = &mut heights[kinds.suspended].floor;
-            *floor = *floor + self.odds(strays.active) * share;
         }
         heights[kinds.unscored] = self.total(&heights[1..kinds.new]);
         heights[kinds.inactive] = self.total([&heights[Kinds::OLD], &heights[kinds.new]]);

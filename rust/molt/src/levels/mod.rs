@@ -63,9 +63,10 @@ pub struct Strays {
     pub new: Option<usize>,
     /// The logit of the share of old and new strays that look so at every capture.
     pub lasting: Option<usize>,
-    /// Logits of the chances that old is written for new or the reverse, and of being a level out.
+    /// The logit of the chance that old is written for new, or the reverse.
     pub swap: Option<usize>,
-    pub slip: Option<usize>,
+    /// Logits of the chances that a record is a level out, and then that it is one more.
+    pub slip: Option<(usize, usize)>,
 }
 
 impl Levels {
@@ -82,8 +83,8 @@ impl Levels {
             swap,
             slip,
         } = self.strays;
-        let optional = [self.skew, self.tails, old, active, new, lasting, swap, slip];
-        let pairs = self.suspension.into_iter().chain(self.pauses);
+        let optional = [self.skew, self.tails, old, active, new, lasting, swap];
+        let pairs = self.suspension.into_iter().chain(self.pauses).chain(slip);
         (optional.into_iter().flatten())
             .chain(pairs.flat_map(<[usize; 2]>::from))
             .chain(self.lingering.clone())
