@@ -15,6 +15,7 @@ from phenomolt.molt.density.observations import number_rows
 from phenomolt.molt.spec.specification import Specification
 from phenomolt.molt.spec.variant import Levels
 from phenomolt.records import Records
+from phenomolt.records.records import INACTIVE, NEW, OLD
 
 # Narrow at both ends, where progress is least steady and where start and end are read.
 LEVEL_EDGES = (0.0, 0.04, 0.11, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.89, 0.96, 1.0)
@@ -24,6 +25,8 @@ _SEASON_SD = "half_normal(8)"
 _MOST_OWN_LEVELS = 16
 _MOST_STAGE_DATES = 30
 _STEPS_IN_A_MOLT = 40
+# Scales for a log ratio of capture weights, and molting records to each old or new one.
+_USUAL_JUMP, _LARGEST_JUMP, _SCARCE = 0.6, 4.0, 3.0
 _NEARLY_ALL = 0.8
 _SAMPLED_SCORES = 20_000
 
@@ -59,6 +62,7 @@ def choose_levels(
         rough_duration=duration,
         step=2.0 ** round(np.log2(duration / _STEPS_IN_A_MOLT)),
         duration_nodes=15 if stage_dates else 9 if _are_watched(seen) else 5,
+        jump_scales=_jump_scales(seen),
         curved=curved and has_scores and len(edges) > 2,
         skewed=is_flexible,
         strays=strays,
@@ -122,6 +126,18 @@ def _rough_duration(seen: Observations) -> float:
     if len(scored.day) > 2 and np.ptp(scored.score) > 0:
         slope = np.cov(scored.day, scored.score)[0, 1] / scored.score.var(ddof=1)
     return float(np.clip(np.clip(slope, 0.5 * spread, 3 * spread), 5, 300))
+
+
+def _jump_scales(seen: Observations) -> tuple[float, ...]:
+    """The scarcer old or new animals are, the likelier it is that they often went unrecorded.
+
+    Scores alone barely show that. The likelihood takes the days of capture as given, so it does
+    not use these totals again.
+    """
+    counts = np.bincount(seen.kind, minlength=INACTIVE + 1)
+    scarcity = seen.is_active.sum() / (counts[[OLD, NEW]] + counts[INACTIVE] / 2 + 1)
+    scales = np.minimum(_USUAL_JUMP * np.hypot(1, scarcity / _SCARCE), _LARGEST_JUMP)
+    return tuple(scales.round(3).tolist())
 
 
 def _are_watched(seen: Observations) -> bool:

@@ -25,9 +25,7 @@ _USUAL_STEPS = {
     Role.TRAJECTORY: (0.25, 1),
     Role.CAPTURE: (0.1, 1),
 }
-# Of the log ratio of a molting animal's capture weight to an old or a new one's. The tails are
-# heavy, since some ringers hardly record birds that are not molting.
-CAPTURE_JUMP = Prior("student_t", (4, 0, 0.55))
+_JUMP_FREEDOM = 4
 _RARE = Prior("normal", (-6, 2), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
 _FURTHER = Prior("normal", (-1.5, 1), on_link=True)
@@ -125,12 +123,12 @@ def jumps(variant: Variant, parameters: Parameters) -> list[Difference]:
     """The penalties on the change in log capture weight as molt begins and as it ends."""
     if variant.capture != "curve":
         return []
-    prior = CAPTURE_JUMP if variant.levels else Prior("normal", (0, CURVE_JUMP_SD))
+    priors = [Call("normal", (0, CURVE_JUMP_SD))] * 2
+    if variant.levels:
+        priors = [Call("student_t", (_JUMP_FREEDOM, 0, x)) for x in variant.levels.jump_scales]
     weights = variant.capture_weights
     return [
-        Difference(
-            *(parameters.index.get(str(x)) for x in pair), Call(prior.family, prior.arguments)
-        )
-        for pair in (weights[:2], weights[-2:])
-        if 0 not in pair
+        Difference(parameters.index.get(str(first)), parameters.index.get(str(second)), prior)
+        for (first, second), prior in zip((weights[:2], weights[-2:]), priors, strict=True)
+        if 0 not in (first, second)
     ]

@@ -31,12 +31,14 @@ class Levels:
         rough_duration: From the records alone. It scales a prior, and the lattice's `step`.
         step, duration_nodes: The days between the starts that an animal is summed over, and the
             number of durations.
+        jump_scales: Of the priors on the change in log capture weight as molt begins and ends.
     """
 
     edges: tuple[float, ...]
     rough_duration: float
     step: float
     duration_nodes: int
+    jump_scales: tuple[float, ...]
     curved: bool = False
     skewed: bool = False
     strays: bool = False
