@@ -24,17 +24,19 @@ class MoltTiming:
     def duration(self) -> Floats: ...
     @property
     def sd(self) -> Floats: ...
-    def day_at(self, progress: float) -> Floats:
-        """The mean day on which animals reach this progress."""
-    def sd_at(self, progress: float) -> Floats:
-        """The SD of the days on which records show this progress. At 0 it is `total_sd`."""
-    def deviate(self, pattern: Numbers, day: Floats, progress: ArrayLike) -> Floats:
+    def day_at(self, score: float) -> Floats:
+        """The mean day on which animals reach this score."""
+    def sd_at(self, score: float) -> Floats:
+        """The SD of the days on which records show this score. At 0 it is `total_sd`."""
+    def deviate(self, pattern: Numbers, day: Floats, score: ArrayLike) -> Floats:
         """For one draw: by how many SDs each record is later than its pattern's mean."""
+    def recording(self) -> tuple[ArrayLike, ArrayLike, ArrayLike, ArrayLike, ArrayLike]:
+        """For one draw: the fields of `molt.density.timing.Recording`."""
     def distribution(self, day: Floats, *, caught: bool) -> MoltDistribution:
-        """Of progress on each pattern's day, among the animals `caught` or else among all."""
+        """Of scores on each pattern's day, among the animals `caught` or else among all."""
 
 class MoltDistribution:
-    """Probabilities and means of progress. Arrays are (draws, patterns)."""
+    """The shares of four classes, which add up to 1, and scores. Arrays are (draws, patterns)."""
 
     @property
     def old(self) -> Floats: ...
@@ -42,10 +44,12 @@ class MoltDistribution:
     def active(self) -> Floats: ...
     @property
     def new(self) -> Floats: ...
+    @property
+    def suspended(self) -> Floats: ...
     def mean_score(self) -> Floats:
-        """The mean of progress clipped to 0–1."""
-    def up_to(self, progress: ArrayLike) -> Floats:
-        """Pr(x ≤ progress), for progress from 0 to 1 that may differ by draw or pattern."""
+        """Old animals count as 0 and new ones as 1. Suspended wings do not count."""
+    def up_to(self, score: ArrayLike) -> Floats:
+        """The share that is old, or active with at most a score from 0 to 1, by draw or pattern."""
 
 def molt_effort(
     model: native.Model,

@@ -1,6 +1,6 @@
 """A fitted molt model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -20,6 +20,7 @@ from phenomolt.molt.analysis import (
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.molt.fitting.estimation import Outcome
 from phenomolt.molt.saved import format_1, schema
+from phenomolt.molt.simulation.fitted import simulate_fitted
 from phenomolt.results.arviz import Export
 from phenomolt.results.comparison import name_fits, require_comparable
 from phenomolt.results.fit import Fit
@@ -76,6 +77,7 @@ class MoltFit(MoltEstimates, Fit):
         new_data: Any = None,
         *,
         days: Any = None,
+        scores: Sequence[float] | float | None = None,
         group_effects: bool = True,
         caught: bool = False,
         level: float = 0.95,
@@ -87,12 +89,13 @@ class MoltFit(MoltEstimates, Fit):
             new_data: A table or a dict of covariates. By default there is a row for each
                 combination of factor levels. Rows with the fit's date column get both results.
             days: Day numbers, dates, or text such as "09-15".
+            scores: From 0 to 1. Gives the mean `day` on which each is reached, in place of timing.
             group_effects: Whether to add the effects of the groups that `new_data` names.
             caught: Describe the animals that would be sampled, and not the population.
             level: The probability inside each interval.
             draws: Give every draw in place of a summary.
         """
-        request = prediction.Request(new_data, days, group_effects, caught)
+        request = prediction.Request(new_data, days, scores, group_effects, caught)
         return prediction.predict(self, request, level, draws=draws)
 
     def animals(self, level: float = 0.95, *, seen_once: bool = False) -> pl.DataFrame:
@@ -108,9 +111,18 @@ class MoltFit(MoltEstimates, Fit):
         """The records, each with its expected score and its residuals.
 
         Args:
-            seed: Of the quantile residuals, which are randomised for records without a score.
+            seed: Of the quantile residuals, which are randomised within the scores that a
+                record allows.
         """
         return residuals.residuals(self, seed)
+
+    def simulate(self, *, seed: int | None = None) -> pl.DataFrame:
+        """New records from the fitted model, on the same days and of as many animals.
+
+        Args:
+            seed: The same seed gives the same records.
+        """
+        return simulate_fitted(self, seed)
 
     def influence(self) -> pl.DataFrame:
         """How each estimate would change without each record or animal, the largest first."""
@@ -156,7 +168,7 @@ class MoltFit(MoltEstimates, Fit):
 
     @property
     def likelihood_scale(self) -> Mapping[str, object]:
-        return nesting.likelihood_scale(self.variant)
+        return nesting.likelihood_scale(self)
 
     def data_mismatch(self, other: Self) -> str | None:
         return nesting.data_mismatch(self, other)
@@ -189,12 +201,12 @@ def restore(saved: Saved) -> MoltFit:
 def likelihood_ratio_test(first: MoltFit, second: MoltFit) -> pl.DataFrame:
     """Test the simpler of two nested maximum-likelihood fits against the fuller.
 
+    With penalties or clusters, as in the default model, the likelihood ratio is not chi-squared.
+    The statistic is then Wald's, from the covariance of the fuller fit.
+
     Args:
         first, second: Fits of the same records, in either order.
     """
-    simpler, fuller = sorted(
-        name_fits([first, second], MoltFit).values(),
-        key=lambda fit: fit.maximum("likelihood_ratio_test()").free_parameters,
-    )
+    simpler, fuller = sorted(name_fits([first, second], MoltFit).values(), key=nesting.freedom)
     require_comparable(simpler, fuller, "these fits")
     return nesting.likelihood_ratio(simpler, fuller)

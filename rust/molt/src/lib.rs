@@ -14,15 +14,17 @@ mod likelihood;
 mod model;
 mod owners;
 mod population;
+mod recording;
 mod records;
 mod scores;
 mod singles;
 mod timing;
 
-pub use distribution::Distribution;
+pub use distribution::{Distribution, distribution};
 pub use effort::{Captures, Effort, capture_bands};
 pub use levels::{Levels, Strays};
 pub use likelihood::{Likelihood, Workspace};
 pub use model::{Capture, Model, Recaptures, Variation, Weight};
+pub use recording::Recording;
 pub use records::{Records, SEEN_ONCE, class};
 pub use timing::{Timing, Timings, Variability};

@@ -4,10 +4,11 @@ use phenomolt_model::{ModelError, require};
 use phenomolt_numerics::vector;
 
 use crate::batch::Moments;
+use crate::levels::{Form, Levels};
 use crate::model::{Capture, Model};
 use crate::population::Population;
 
-/// The timing of one population, in days.
+/// The timing of one population, in days. Its progress is the share of the duration gone by.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     pub start: f64,
@@ -70,13 +71,49 @@ impl Timing {
     }
 }
 
+/// One draw of a model with levels. The trajectory joins its scores and thresholds by lines.
+pub(crate) struct Curve {
+    pub scores: Vec<f64>,
+    pub form: Form<f64>,
+}
+
+impl Curve {
+    fn new(model: &Model, levels: &Levels, parameters: &[f64]) -> Self {
+        let form = Form::at(model, levels, parameters);
+        // Stages have no scores, so progress stands for them.
+        let scores = match model.cuts.is_empty() {
+            true => levels.edges.clone(),
+            false => form.thresholds.clone(),
+        };
+        Self { scores, form }
+    }
+
+    /// The active level of a score, and how far through that level it is.
+    pub fn locate(&self, score: f64) -> (usize, f64) {
+        let level = (self.scores.partition_point(|&x| x < score)).clamp(1, self.scores.len() - 1);
+        let (lower, upper) = (self.scores[level - 1], self.scores[level]);
+        (
+            level,
+            (score - lower) / (upper - lower).max(f64::MIN_POSITIVE),
+        )
+    }
+
+    /// The share of the duration that it takes to reach a score.
+    pub fn share(&self, score: f64) -> f64 {
+        let ((level, fraction), thresholds) = (self.locate(score), &self.form.thresholds);
+        (1.0 - fraction) * thresholds[level - 1] + fraction * thresholds[level]
+    }
+}
+
 /// A timing for each draw and pattern. Columns run through the patterns of each draw in turn.
 pub struct Timings {
     pub pattern_count: usize,
     start: Vec<f64>,
     duration: Vec<f64>,
     sd: Vec<f64>,
-    variability: Vec<Variability>,
+    pub(crate) variability: Vec<Variability>,
+    /// By draw, if the model has levels.
+    pub(crate) curves: Vec<Curve>,
     pub(crate) capture: Capture,
     /// By draw and entry of `capture.weights`.
     pub(crate) log_weights: Vec<f64>,
@@ -95,6 +132,7 @@ impl Timings {
             duration: column(),
             sd: column(),
             variability: Vec::new(),
+            curves: Vec::new(),
             capture: model.capture.clone(),
             log_weights: Vec::new(),
         };
@@ -115,6 +153,8 @@ impl Timings {
                 duration_sd: population.duration_sd,
                 correlation: population.correlation,
             });
+            let levels = model.levels.as_ref();
+            (timings.curves).extend(levels.map(|levels| Curve::new(model, levels, parameters)));
             let weights = model.capture.weights.iter();
             (timings.log_weights).extend(weights.map(|weight| weight.log_value(parameters)));
         }
@@ -136,11 +176,21 @@ impl Timings {
         }
     }
 
-    /// A quantity of each draw and pattern.
-    pub fn column(&self, quantity: impl Fn(Timing) -> f64) -> Vec<f64> {
+    /// The share of the duration that it takes to reach a score.
+    #[inline]
+    pub fn progress_at(&self, draw: usize, score: f64) -> f64 {
+        self.curves
+            .get(draw)
+            .map_or(score, |curve| curve.share(score))
+    }
+
+    /// A quantity of each draw and pattern, from the draw's number and the timing.
+    pub fn column(&self, quantity: impl Fn(usize, Timing) -> f64) -> Vec<f64> {
         let mut column = Vec::with_capacity(self.start.len());
         for draw in 0..self.draw_count() {
-            column.extend((0..self.pattern_count).map(|pattern| quantity(self.get(draw, pattern))));
+            column.extend(
+                (0..self.pattern_count).map(|pattern| quantity(draw, self.get(draw, pattern))),
+            );
         }
         column
     }

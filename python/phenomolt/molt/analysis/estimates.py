@@ -18,7 +18,7 @@ from phenomolt.molt.density.target import MoltPeak
 from phenomolt.records import Calendar
 from phenomolt.results.uncertainty import COLUMNS, Delta, Draws, statistics_frame
 
-DATED = ("start", "midpoint", "end")
+DATED = ("start", "midpoint", "end", "day")
 DATE_COLUMNS = {"estimate": "estimate_date", "lower": "lower_date", "upper": "upper_date"}
 _FEWEST_REPLICATES, _MOST_REPLICATES = 20, 100_000
 

@@ -26,7 +26,6 @@ def animals(fit: MoltEstimates, level: float, seen_once: bool) -> pl.DataFrame:
         raise DataError("animals() needs a fit with id, in which some animal was seen again.")
     seen, rows = fit.pointwise(), fit.first_records()
     captures = np.bincount(animal)[animal[rows]]
-    is_repeated = fit.likelihood.modelled.animal[rows] != SEEN_ONCE  # type: ignore[index]
     kept = (captures > 1) | seen_once
     distinct, kinds = np.unique(seen.units[kept], return_inverse=True)
     uncertainty = fit.uncertainty.thinned(_DRAWS_FOR_ANIMALS)
@@ -44,6 +43,7 @@ def animals(fit: MoltEstimates, level: float, seen_once: bool) -> pl.DataFrame:
     table = seen.keys.filter(kept).with_columns(records=captures[kept]).hstack(statistics)
     table = with_dates(table.with_columns(parameter=pl.lit("start")), fit.calendar)
     if fit.variant.recaptures == "published":
+        is_repeated = fit.likelihood.modelled.animal[rows] != SEEN_ONCE  # type: ignore[index]
         expected = timing_of(fit, uncertainty.centre, rows[kept]).start[0]
         sweep = (start - expected)[is_repeated[kept]].mean()
         table = table.with_columns(post_swept_mean=fit.named["start"].mean() + sweep)
@@ -87,6 +87,6 @@ def _refit_without(fit: MoltEstimates, units: Integers, names: list[str]) -> Flo
         return maximize(density, peak.mode.position, near=peak.mode, curvature=False).position
 
     values = peak.target.values(np.array(map_threads(refit, units.tolist(), bounded_threads())))
-    steps = np.linalg.lstsq(spread.axes.T, (values - spread.centre).T)[0]
-    named = likelihood.parameters.named(values)
-    return np.array([(steps**2).sum(axis=0), *(named[n] - fit.named[n].item() for n in names)])
+    steps = np.linalg.lstsq(spread.axes.T, (values - peak.values).T)[0]
+    named, before = (likelihood.parameters.named(x) for x in (values, peak.values))
+    return np.array([(steps**2).sum(axis=0), *(named[n] - before[n] for n in names)])

@@ -1,35 +1,84 @@
 """Whether two molt fits can be compared, and whether one is a special case of the other."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
+from phenomolt.modeling.parameters import Role
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.molt.density.observations import number_rows
-from phenomolt.molt.spec.variant import Variant
 
-_CAPTURE_ORDER = ("equal", "constant", "curve")
+_CAPTURE_ORDER = ("equal", "constant", "classes", "curve")
+
+
+def freedom(fit: MoltEstimates) -> int:
+    """How many parameters were estimated, not counting the effects of single groups."""
+    fit.maximum("likelihood_ratio_test()")
+    return sum(x.fixed is None and x.role is not Role.GROUP_EFFECT for x in fit.parameters)
 
 
 def likelihood_ratio(simpler: MoltEstimates, fuller: MoltEstimates) -> pl.DataFrame:
-    freedom = fuller.parameter_count - simpler.parameter_count
-    if not freedom or not _is_nested(simpler, fuller):
+    extra = freedom(fuller) - freedom(simpler)
+    if not extra or not _is_nested(simpler, fuller):
         raise DataError(
             "Neither fit is a special case of the other, so a likelihood-ratio test does not "
             "apply. Use compare(), which ranks them by AIC."
         )
     from scipy.special import chdtrc
 
-    statistic = max(2 * (fuller.log_likelihood - simpler.log_likelihood), 0.0)
+    if _is_plain(simpler) and _is_plain(fuller):
+        statistic = max(2 * (fuller.log_likelihood - simpler.log_likelihood), 0.0)
+    else:
+        statistic = _wald_statistic(simpler, fuller)
     return pl.DataFrame(
-        {"statistic": [statistic], "df": [freedom], "p_value": [chdtrc(freedom, statistic)]}
+        {"statistic": [statistic], "df": [extra], "p_value": [chdtrc(extra, statistic)]}
     )
 
 
-def likelihood_scale(variant: Variant) -> dict[str, object]:
+def _is_plain(fit: MoltEstimates) -> bool:
+    """Whether it treats its observations as independent, and shrinks no estimate."""
+    return not (fit.variant.levels or fit.parameters.groups or fit.model.specification.clusters)
+
+
+def _wald_statistic(simpler: MoltEstimates, fuller: MoltEstimates) -> float:
+    """The squared distance, in standard errors, from the fuller estimate to the simpler model."""
+    small, large = simpler.parameters, fuller.parameters
+    others = [{x.name for x in own if x.role is not Role.COEFFICIENT} for own in (small, large)]
+    if others[0] != others[1]:
+        raise DataError(
+            "These fits differ in more than their fixed effects, in parameters that are penalised "
+            "or may be zero, so no simple test applies. Use compare(), which ranks them by AIC."
+        )
+    inner, outer = _timing_spaces(simpler, fuller)
+    used = np.flatnonzero(np.abs(outer).max(axis=0))
+    sizes = np.abs(outer[:, used]).max(axis=0)
+    # The simpler model's directions among the fuller one's coefficients, and then all the others.
+    allowed = np.linalg.lstsq(outer[:, used] / sizes, _unit_columns(inner))[0]
+    forbidden = np.linalg.svd(allowed)[0][:, np.linalg.matrix_rank(allowed) :]
+    held = [x for x in small if x.fixed is not None and x.name not in large.fixed]
+    units = np.eye(len(large))
+    contrasts = np.vstack(
+        [(forbidden.T * sizes) @ units[used], *(units[large.index[x.name]] for x in held)]
+    )
+    maximum = fuller.maximum()
+    gaps = contrasts @ maximum.values.ravel() - [
+        *[0] * forbidden.shape[1],
+        *(x.fixed for x in held),
+    ]
+    return float(gaps @ np.linalg.lstsq(contrasts @ maximum.covariance @ contrasts.T, gaps)[0])
+
+
+def likelihood_scale(fit: MoltEstimates) -> dict[str, object]:
+    variant = fit.variant
+    has_levels = variant.levels is not None and variant.type != 1
     return {
+        "sampling": "stage_dates" if fit.has_stage_dates else "captures",
         "type": variant.type,
+        "how scores are read": "in levels" if has_levels else "exactly",
+        "suspended wings": "a class of their own" if fit.has_suspension else "active",
         "lumped": variant.lumped,
         "precision": variant.precision,
         "the use of id": "used" if variant.recaptures else "not used",
@@ -39,13 +88,16 @@ def likelihood_scale(variant: Variant) -> dict[str, object]:
 
 
 def data_mismatch(first: MoltEstimates, second: MoltEstimates) -> str | None:
-    if _have_same_records(first, second):
-        return None
-    return (
-        f"they use different rows ({first.records.height:,} and {second.records.height:,} "
-        "records). A blank covariate leaves a row out of just the models that use it, so choose "
-        "the same rows for both with where."
-    )
+    if not _have_same_records(first, second):
+        return (
+            f"they use different rows ({first.records.height:,} and {second.records.height:,} "
+            "records), as their `dropped` tables show. A blank covariate leaves a row out of just "
+            "the models that use it, so choose the same rows for both with where."
+        )
+    one, other = first.variant.levels, second.variant.levels
+    if one and other and one.edges != other.edges:
+        return "they sort the scores into different levels. Fit both with the same precision."
+    return None
 
 
 def _have_same_records(first: MoltEstimates, second: MoltEstimates) -> bool:
@@ -77,21 +129,25 @@ def _is_nested(simpler: MoltEstimates, fuller: MoltEstimates) -> bool:
         return False
     if _CAPTURE_ORDER.index(small.variant.capture) > _CAPTURE_ORDER.index(large.variant.capture):
         return False
-    patterns = [pl.Series(fit.observations.pattern) for fit in (simpler, fuller)]
-    rows = number_rows(patterns, simpler.records.height)[1].astype(np.int64)
-    inner, outer = (_timing_space(fit, rows) for fit in (simpler, fuller))
+    inner, outer = map(_unit_columns, _timing_spaces(simpler, fuller))
     return bool(np.allclose(outer @ np.linalg.lstsq(outer, inner)[0], inner, atol=1e-6))
 
 
-def _timing_space(fit: MoltEstimates, rows: Integers) -> Floats:
-    """A column for each coefficient: its effect on the rows' starts, durations and log SDs."""
-    effects = np.zeros((len(fit.parameters), 3 * len(rows)))
-    for part, predictor in enumerate(fit.parameters.predictors(fit.covariates[rows])):
-        own = part * len(rows) + np.arange(len(rows))
-        effects[predictor.intercept, own] = 1
-        for position, column in predictor.columns:
-            effects[position, own] += column
-        for levels, column in predictor.lookups:
-            effects[levels, own] += column
-    sizes = np.abs(effects).max(axis=1)
-    return (effects[sizes > 0] / sizes[sizes > 0, None]).T
+def _timing_spaces(*fits: MoltEstimates) -> Iterator[Floats]:
+    """For each fit, a column for each parameter: its fixed effect on starts, durations and log SDs."""
+    patterns = [pl.Series(fit.observations.pattern) for fit in fits]
+    rows = number_rows(patterns, fits[0].records.height)[1].astype(np.int64)
+    for fit in fits:
+        effects = np.zeros((len(fit.parameters), 3 * len(rows)))
+        for part, predictor in enumerate(fit.parameters.predictors(fit.covariates[rows])):
+            own = part * len(rows) + np.arange(len(rows))
+            effects[predictor.intercept, own] = 1
+            for position, column in predictor.columns:
+                effects[position, own] += column
+        yield effects.T
+
+
+def _unit_columns(effects: Floats) -> Floats:
+    """Those that are not all zero, each scaled to a largest entry of 1."""
+    sizes = np.abs(effects).max(axis=0)
+    return effects[:, sizes > 0] / sizes[sizes > 0]

@@ -26,7 +26,7 @@ from phenomolt.results.uncertainty import statistics_frame
 MAX_ROWS = 50_000_000
 _DRAWS_FOR_A_MAXIMUM = 4000
 # All other quantities are probabilities.
-_LINKS = dict.fromkeys(["start", "midpoint", "end", "duration"], REAL)
+_LINKS = dict.fromkeys(["start", "midpoint", "end", "duration", "day"], REAL)
 _LINKS |= dict.fromkeys(["sd", "total_sd"], POSITIVE)
 
 
@@ -35,16 +35,18 @@ class Request(NamedTuple):
 
     new_data: Any
     days: Any
+    scores: Any
     group_effects: bool
     caught: bool
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """Distinct rows to predict for. Without `days` only the timing is wanted."""
+    """Distinct rows to predict for. Without `days` or `scores` only the timing is wanted."""
 
     covariates: pl.DataFrame
     days: Floats | None
+    scores: Floats | None
     wants_timing: bool
     group_effects: bool
     caught: bool
@@ -61,10 +63,14 @@ class _Rows:
 
         def evaluate(rows: Integers) -> dict[str, Floats]:
             timing = timing_at(parameters, values, self.covariates[rows], len(rows))
+            if self.scores is not None:
+                return {"day": _days_at(timing, self.scores[rows])}
             quantities = _timing(parameters, timing) if self.wants_timing else {}
             if self.days is not None:
                 distribution = timing.distribution(self.days[rows], caught=self.caught)
                 quantities |= _states(distribution) | _stages(fit, distribution, values)
+                if self.caught and fit.has_suspension:
+                    quantities["p_suspended"] = distribution.suspended
             return quantities
 
         return evaluate
@@ -72,33 +78,38 @@ class _Rows:
 
 def predict(fit: MoltEstimates, wanted: Request, level: float, *, draws: bool) -> pl.DataFrame:
     require_level(level)
-    new_data, days, group_effects, caught = wanted
+    new_data, days, scores, group_effects, caught = wanted
+    if days is not None and scores is not None:
+        raise DataError("Give days to predict scores, or scores to predict days, but not both.")
     if new_data is None:
         shown, group_effects = scenarios.typical_scenarios(fit), False
     else:
         shown = scenarios.read_scenarios(fit, new_data)
     if not shown.height:
         raise DataError("new_data has no rows.")
-    covariates, day = scenarios.covariates_of(fit, shown), None
+    covariates, day, score = scenarios.covariates_of(fit, shown), None, None
     if group_effects:
         covariates = scenarios.with_implied_groups(fit, covariates, shown.columns)
     if days is not None:
         _require_size(length_hint(days, 1))
-        day = scenarios.read_days(fit, days)
-        _require_size(shown.height * len(day))
-        rows, day = np.repeat(np.arange(shown.height), len(day)), np.tile(day, shown.height)
-        shown, covariates = _beside(shown[rows], _day_labels(fit, day)), covariates[rows]
+        shown, covariates, day = _crossed(shown, covariates, scenarios.read_days(fit, days))
+        shown = _beside(shown, _day_labels(fit, day))
+    elif scores is not None:
+        _require_size(length_hint(scores, 1))
+        shown, covariates, score = _crossed(shown, covariates, scenarios.read_scores(scores))
+        shown = _beside(shown, pl.DataFrame({"score": score}))
     elif new_data is not None and (dates := scenarios.date_column(fit, shown)) is not None:
         day = scenarios.read_days(fit, dates)
 
-    keys = [*covariates.get_columns(), *([] if day is None else [pl.Series(day)])]
+    keys = [*covariates.get_columns(), *(pl.Series(x) for x in (day, score) if x is not None)]
     kinds, firsts = number_rows(keys, shown.height)
     request = _Rows(
         covariates[firsts],
         None if day is None else day[firsts],
+        None if score is None else score[firsts],
         days is None,
         group_effects,
-        caught,
+        caught and not fit.has_stage_dates,
     )
     if draws:
         return _draws_table(fit, request, shown, kinds.astype(np.int64))
@@ -109,6 +120,23 @@ def predict(fit: MoltEstimates, wanted: Request, level: float, *, draws: bool) -
     table = table.hstack(statistics_frame(statistics[:, quantity, kinds[rows]]))
     calendar = fit.calendar if request.wants_timing else None
     return _beside(shown[rows], with_dates(table, calendar))
+
+
+def _crossed(
+    shown: pl.DataFrame, covariates: pl.DataFrame, points: Floats
+) -> tuple[pl.DataFrame, pl.DataFrame, Floats]:
+    """A row for each scenario at each of these days or scores."""
+    _require_size(shown.height * len(points))
+    rows = np.repeat(np.arange(shown.height), len(points))
+    return shown[rows], covariates[rows], np.tile(points, shown.height)
+
+
+def _days_at(timing: MoltTiming, scores: Floats) -> Floats:
+    """By (draw, row): the mean day on which each row's own score is reached."""
+    days = timing.start
+    for score in np.unique(scores):
+        days[:, scores == score] = timing.day_at(score)[:, scores == score]
+    return days
 
 
 def _timing(parameters: MoltParameters, timing: MoltTiming) -> dict[str, Floats]:

@@ -9,11 +9,11 @@ from phenomolt.arrays import Floats, Integers
 from phenomolt.molt.analysis.estimates import plausible_values
 from phenomolt.molt.analysis.residuals import alike, caught_like
 from phenomolt.molt.analysis.view import MoltEstimates
-from phenomolt.molt.density.native import FIRST_STAGE
+from phenomolt.molt.density.native import FIRST_STAGE, SUSPENDED
 from phenomolt.molt.density.timing import stage_edges
 from phenomolt.molt.spec.variant import SAMPLED
 from phenomolt.parallel import map_blocks
-from phenomolt.records.records import NEW, OLD
+from phenomolt.records.records import INACTIVE, NEW, OLD
 
 _REPLICATES = 400
 _ROWS_FOR_UNCERTAINTY = 300
@@ -75,23 +75,28 @@ def count_classes(fit: MoltEstimates, rows: Integers, period: Integers, score_bi
 
 
 class _Classes:
-    """The classes that a fit tells apart: inactive ones, and active ones by score or stage."""
+    """The classes that a fit tells apart: old, active by score or stage, suspended and new."""
 
     def __init__(self, fit: MoltEstimates, score_bins: int) -> None:
         self._fit, variant, seen = fit, fit.variant, fit.likelihood.modelled
         self._is_staged = bool(variant.cuts) and score_bins > 1
         self._edges = np.linspace(0, 1, 1 + (score_bins if seen.is_scored.any() else 1))
+        if variant.levels and not variant.cuts:
+            # A class must not split a level, within which the model says nothing about scores.
+            edges = np.array(variant.levels.edges)
+            self._edges = edges[np.unique(np.abs(edges - self._edges[:, None]).argmin(axis=1))]
         if self._is_staged:
             active = fit.active_stages
         elif len(self._edges) > 2:
             active = [f"{low:.2g}–{high:.2g}" for low, high in pairwise(self._edges)]
         else:
             active = ["molting"]
-        self._kept = np.ones(len(active) + 2, dtype=bool)
+        self._kept = np.ones(len(active) + 3, dtype=bool)
+        self._kept[-2] = fit.has_suspension
         self._kept[0] = OLD in SAMPLED[variant.type]
         self._kept[-1] = NEW in SAMPLED[variant.type] and not variant.lumped
         self.active = slice(int(self._kept[0]), int(self._kept[0]) + len(active))
-        names = ["not molting" if variant.lumped else "old", *active, "new"]
+        names = ["not molting" if variant.lumped else "old", *active, "suspended", "new"]
         self.names = [name for name, is_kept in zip(names, self._kept, strict=True) if is_kept]
 
     def probabilities(self, values: Floats, rows: Integers) -> Floats:
@@ -103,22 +108,32 @@ class _Classes:
             *map(distribution.up_to, edges[1:-1]),
             distribution.old + distribution.active,
         ]
-        return self._merged(np.array([distribution.old, *np.diff(ends, axis=0), distribution.new]))
+        active = np.diff(ends, axis=0)
+        return self._merged(
+            np.array([distribution.old, *active, distribution.suspended, distribution.new])
+        )
 
     def memberships(self, rows: Integers) -> Floats:
-        """(classes, records). An active record without a score is shared out as expected."""
+        """(classes, records). A record that could be in several is shared out as expected."""
         seen = self._fit.likelihood.modelled.take(rows)
         if self._is_staged:
             place = seen.kind.astype(int) - FIRST_STAGE + 1
         else:
             place = np.searchsorted(self._edges[1:-1], np.nan_to_num(seen.score)) + 1
-        place = np.where(seen.is_active, place, np.where(seen.kind == NEW, len(self._kept) - 1, 0))
-        members = self._merged((place == np.arange(len(self._kept))[:, None]).astype(np.float32))
-        unscored = np.flatnonzero(seen.is_active & ~seen.is_scored)
-        if len(self._edges) > 2 and len(unscored):
-            chances = self.probabilities(self._fit.uncertainty.centre, rows[unscored])
-            shares = chances[self.active, 0] + 1e-30
-            members[self.active, unscored] = shares / shares.sum(axis=0)
+        last = len(self._kept) - 1
+        place = np.select(
+            [seen.kind == SUSPENDED, seen.is_active, seen.kind == NEW], [last - 1, place, last], 0
+        )
+        members = self._merged((place == np.arange(last + 1)[:, None]).astype(np.float32))
+        is_unscored = seen.is_active & ~seen.is_scored & (seen.kind != SUSPENDED)
+        for is_vague, classes in (
+            (is_unscored & (len(self._edges) > 2), list(range(len(members))[self.active])),
+            ((seen.kind == INACTIVE) & (not self._fit.variant.lumped), [0, len(members) - 1]),
+        ):
+            if len(vague := np.flatnonzero(is_vague)):
+                chances = self.probabilities(self._fit.uncertainty.centre, rows[vague])
+                shares = chances[classes, 0] + 1e-30
+                members[np.ix_(classes, vague)] = shares / shares.sum(axis=0)
         return members
 
     def _merged(self, classes: Floats) -> Floats:

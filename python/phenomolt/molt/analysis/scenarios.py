@@ -152,6 +152,17 @@ def read_days(fit: MoltEstimates, days: Any) -> Floats:
     return calendar.to_days(_dates(fit, column))[0]
 
 
+def read_scores(scores: Any) -> Floats:
+    column = to_numbers(_series("scores", scores)).cast(pl.Float64)
+    wrong = column.filter(~column.is_between(0, 1).fill_null(False))
+    if len(wrong):
+        raise DataError(
+            "scores must lie between 0 for old and 1 for new, whatever the scale of the records, "
+            f"but one is {wrong[0]}."
+        )
+    return column.to_numpy()
+
+
 def with_group_effects(
     parameters: MoltParameters, values: Floats, covariates: pl.DataFrame
 ) -> tuple[MoltParameters, Floats]:

@@ -72,6 +72,16 @@ class MoltEstimates(Estimates):
         return self.model.variant
 
     @property
+    def has_stage_dates(self) -> bool:
+        """Whether records are the days on which animals reached their scores, and not captures."""
+        return bool(self.variant.levels and self.variant.levels.stage_dates)
+
+    @property
+    def has_suspension(self) -> bool:
+        """Whether suspended wings are a class of record of their own."""
+        return bool(self.variant.levels and self.variant.levels.suspension)
+
+    @property
     def reason(self) -> str:
         """Why the model has its type."""
         return self.model.reason

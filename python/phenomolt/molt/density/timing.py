@@ -1,5 +1,7 @@
 """The timing of molt for any covariates, from the Rust core."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,20 @@ from phenomolt._core import MoltTiming
 from phenomolt.arrays import Floats
 from phenomolt.molt.density.native import describe
 from phenomolt.molt.spec.parameters import MoltParameters
+
+
+class Recording(NamedTuple):
+    """How one draw turns animals into records. `rust/molt/src/recording.rs` explains each array."""
+
+    scores: Floats
+    thresholds: Floats
+    components: Floats
+    heights: Floats
+    lasting_odds: Floats
+
+    @classmethod
+    def of(cls, timing: MoltTiming) -> "Recording":
+        return cls(*map(np.array, timing.recording()))
 
 
 def timing_at(

@@ -42,9 +42,13 @@ def upgrade(saved: Saved) -> Saved:
     settings, records = schema.read(saved.settings, _SETTINGS), read_records(saved)
     point, names = settings.pop("effort_point"), settings["parameters"]
     del settings["key"], settings["fingerprint"]
-    specification = Specification(**schema.read(settings["settings"], SPECIFICATION))
     edges = [percent / 100 for percent in _CURVE_PERCENTS]
-    variant = read_variant(settings["variant"] | {"curve_edges": edges}, len(names))
+    variant = read_variant(
+        settings["variant"] | {"curve_edges": edges, "is_flexible": False}, len(names)
+    )
+    # Its type "auto" was a choice among the published types.
+    published = settings["settings"] | {"type": variant.type}
+    specification = Specification(**schema.read(published, SPECIFICATION))
     model = assemble(records, observe(records), specification, variant, settings["reason"])
     if point is not None:
         values = np.array(point, dtype=float).reshape(1, len(model.parameters))

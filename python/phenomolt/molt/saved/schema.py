@@ -13,11 +13,11 @@ from phenomolt.modeling.estimation import Maximum
 from phenomolt.molt.density.effort import Effort
 from phenomolt.molt.density.likelihood import build_likelihood
 from phenomolt.molt.density.model import Model
-from phenomolt.molt.density.observations import observe, patterns_of
+from phenomolt.molt.density.observations import observe, patterns_of, with_suspended_wings
 from phenomolt.molt.fitting.estimation import Outcome
 from phenomolt.molt.spec.parameters import MoltParameters, molt_parameters
 from phenomolt.molt.spec.specification import Specification
-from phenomolt.molt.spec.variant import Variant
+from phenomolt.molt.spec.variant import Levels, Variant
 from phenomolt.records import Calendar, RecordOptions, Records
 from phenomolt.results import schema
 from phenomolt.results.schema import Items, Number
@@ -32,7 +32,11 @@ SPECIFICATION = {
     "duration": str,
     "sd": str,
     "anchor": str,
-    "vary_duration": bool,
+    "vary_duration": bool | None,
+    "trajectory": str | None,
+    "strays": bool | None,
+    "clusters": bool | Items | None,
+    "sampling": str | None,
     "precision": Number | None,
     "fixed": Mapping | None,
     "priors": Mapping | str | None,
@@ -46,6 +50,19 @@ VARIANT = {
     "precision": Number | None,
     "cuts": int,
     "curve_edges": Items,
+    "levels": dict | None,
+    "is_flexible": bool,
+}
+LEVELS = {
+    "edges": Items,
+    "rough_duration": Number,
+    "step": Number,
+    "duration_nodes": int,
+    "curved": bool,
+    "skewed": bool,
+    "strays": bool,
+    "suspension": bool,
+    "stage_dates": bool,
 }
 SETTINGS = {
     "method": str,
@@ -58,6 +75,7 @@ SETTINGS = {
     "parameters": Items,
     "priors": dict,
     "fixed": dict,
+    "smoothness": dict,
     "effort_parameters": Items | None,
     "record_options": dict,
     "record_findings": Items,
@@ -86,15 +104,17 @@ def pack(outcome: Outcome, version: str) -> Saved:
 
 def write_model(model: Model) -> tuple[dict[str, Any], dict[str, pl.DataFrame], dict[str, Floats]]:
     """Settings, tables and arrays."""
-    parameters, effort = model.parameters, model.effort
+    parameters, effort, levels = model.parameters, model.effort, model.variant.levels
     settings = {
         "settings": schema.write(model.specification, SPECIFICATION),
-        "variant": schema.write(model.variant, VARIANT),
+        "variant": schema.write(model.variant, VARIANT)
+        | {"levels": levels and schema.write(levels, LEVELS)},
         "reason": model.reason,
         "designs": {part: design.to_json() for part, design in parameters.designs.items()},
         "parameters": parameters.names,
         "priors": {name: schema.write_prior(prior) for name, prior in model.priors.items()},
         "fixed": {item.name: item.fixed for item in parameters if item.fixed is not None},
+        "smoothness": {role.name.lower(): sd for role, sd in parameters.smoothness.items()},
         "effort_parameters": effort and effort.parameters,
     }
     if effort is None:
@@ -109,6 +129,7 @@ def unpack(saved: Saved) -> Outcome:
     specification = Specification(**schema.read(settings["settings"], SPECIFICATION))
     seen = observe(records)
     parameters = _read_parameters(settings, specification, seen.day)
+    seen = with_suspended_wings(seen, records, parameters.variant)
     if settings["effort_parameters"] is None:
         pattern, effort = (
             patterns_of(records, seen, specification.formula_columns, for_effort=False),
@@ -122,6 +143,7 @@ def unpack(saved: Saved) -> Outcome:
     if isinstance(result, Maximum) and result.std_errors.keys() != names:
         raise ValueError("its standard errors do not match its model")
     model = Model(records, specification, settings["reason"], (), likelihood, effort)
+    model.likelihood.timing(result.values[0, :1])  # Wrong levels should fail here, and not later.
     return Outcome(model, result, list(map(schema.read_finding, settings["warnings"])))
 
 
@@ -148,6 +170,8 @@ def read_variant(entry: Mapping[str, Any], parameter_count: int) -> Variant:
     fields = schema.read(entry, VARIANT)
     if fields["cuts"] > parameter_count:
         raise ValueError("its estimates do not match its model")
+    if fields["levels"] is not None:
+        fields["levels"] = Levels(**schema.read(fields["levels"], LEVELS))
     return Variant(**fields)
 
 
@@ -163,7 +187,8 @@ def _read_parameters(
     if parameters.names != list(settings["parameters"]):
         raise ValueError("its estimates do not match its model")
     fixed = {name: float(entry) for name, entry in settings["fixed"].items()}
-    return parameters.changed(
+    smoothness = {x: float(settings["smoothness"][x.name.lower()]) for x in parameters.smoothness}
+    return replace(parameters, smoothness=smoothness).changed(
         replace(parameters[x], prior=schema.read_prior(settings["priors"][x]), fixed=fixed.get(x))
         for x in parameters.priors
     )

@@ -75,11 +75,21 @@ class MoltParameters(Parameters):
     def named(self, values: Floats) -> dict[str, Floats]:
         """Every parameter along the last axis, and the quantities derived from them."""
         named = super().named(values)
-        named["midpoint"] = named["start"] + named["duration"] / 2
+        named["midpoint"] = named["start"] + named["duration"] * self._share_at_midpoint(values)
         named["end"] = named["start"] + named["duration"]
         if self.variant.recaptures == "joint":
             named["total_sd"] = np.hypot(named["sd"], named["residual_sd"])
         return named
+
+    def _share_at_midpoint(self, values: Floats) -> Floats | float:
+        """The share of the duration that it takes to reach a score of 0.5."""
+        levels = self.variant.levels
+        if levels is None or not levels.curved:
+            return 0.5
+        widths, early_widths = np.diff(levels.edges), np.diff(np.minimum(levels.edges, 0.5))
+        lingering = np.exp(values[..., self.positions(Role.TRAJECTORY)])
+        early, whole = (x[0] + lingering @ x[1:] for x in (early_widths, widths))
+        return early / whole
 
     def predictors(self, covariates: pl.DataFrame) -> list[Predictor]:
         """For start, duration and sd on these rows."""

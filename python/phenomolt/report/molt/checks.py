@@ -9,8 +9,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.special import betaincinv, ndtr, ndtri
 
 from phenomolt.arrays import Floats, Integers
+from phenomolt.findings import DataError
 from phenomolt.molt.analysis.replication import count_classes
-from phenomolt.molt.analysis.residuals import quantile_residuals
+from phenomolt.molt.analysis.residuals import quantile_residuals, timing_of
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.report.molt.layout import date_axis, finish, group_panels, split_records
 from phenomolt.report.molt.trajectory import MAX_POINTS
@@ -22,6 +23,8 @@ _CLASS_STYLES = ((BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), (ORANGE, "D"))
 
 def plot_states(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """Observed and expected shares of each state through the season."""
+    if fit.has_stage_dates:
+        return _plot_stage_dates(fit, by, ax)
     groups = split_records(fit, by)
     figure, axes = group_panels(groups, ax, sharex=True, sharey=True)
     # With molting animals alone there is one state, so thirds of the score take its place.
@@ -46,8 +49,47 @@ def plot_states(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     return finish(figure, axes, x, "Share of records", is_ours=ax is None)
 
 
+def _plot_stage_dates(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
+    """The share of animals that have reached each score by each day."""
+    groups, scores = split_records(fit, by), fit.records["score"].to_numpy()
+    figure, axes = group_panels(groups, ax, sharex=True, sharey=True)
+    for panel, group in zip(axes, groups, strict=True):
+        for score in np.unique(scores[group.rows]):
+            rows = group.rows[scores[group.rows] == score]
+            found = np.sort(fit.observations.day[rows])
+            days = np.linspace(found[0] - 1, found[-1] + 1, 60)
+            timing = timing_of(fit, fit.uncertainty.centre, rows[:: len(rows) // MAX_POINTS + 1])
+            expected = [
+                1
+                - timing.distribution(np.full(timing.start.size, day), caught=False)
+                .up_to(score)
+                .mean()
+                for day in days
+            ]
+            # A date stands for its whole day, so half of its animals have passed by noon.
+            dates, counts = np.unique(found, return_counts=True)
+            observed = (np.cumsum(counts) - counts / 2) / len(found)
+            panel.scatter(dates, observed, 7, INK, linewidths=0, label="Observed", zorder=3)
+            panel.plot(days, expected, color=BLUE, label="Expected")
+            panel.annotate(
+                f"{score:g}", (np.median(found), 0.5), (6, -6), textcoords="offset points"
+            )
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+        x = date_axis(panel.xaxis, fit.calendar)
+    return finish(figure, axes, x, "Animals that have reached each score", is_ours=ax is None)
+
+
+def _require_captures(fit: MoltEstimates, kind: str) -> None:
+    if fit.has_stage_dates:
+        raise DataError(
+            f"The {kind!r} plot counts captures, and these records are stage dates. Use "
+            "plot('states'), 'residuals' or 'quantiles'."
+        )
+
+
 def plot_predictive(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """The number of molting records through the season, beside those that the fit simulates."""
+    _require_captures(fit, "predictive")
     groups = split_records(fit, by)
     figure, axes = group_panels(groups, ax, sharex=True)
     # Where every record is molting, count those in the first half of molt.
@@ -67,6 +109,7 @@ def plot_predictive(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
 
 def plot_scores(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
     """The spread of molting records over scores or stages, beside that which the fit simulates."""
+    _require_captures(fit, "scores")
     groups = split_records(fit, by)
     figure, axes = group_panels(groups, ax)
     for panel, group in zip(axes, groups, strict=True):
@@ -110,11 +153,12 @@ def _draw_counts(
 
 
 def plot_residuals(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
-    """Quantile residuals through the season."""
+    """Quantile residuals through the season or, where the date is the response, by score."""
     groups, residuals = split_records(fit, by), quantile_residuals(fit)
     figure, axes = group_panels(groups, ax, sharex=True, sharey=True)
+    places = fit.records["score" if fit.has_stage_dates else "day"].to_numpy()
     for panel, group in zip(axes, groups, strict=True):
-        day, residual = fit.observations.day[group.rows], residuals[group.rows]
+        day, residual = places[group.rows], residuals[group.rows]
         shown = np.random.default_rng(0).permutation(len(day))[:MAX_POINTS]
         # Outliers are what this plot is for, so a sample must not lose them.
         extreme = np.argsort(-np.abs(residual))[:100]
@@ -122,14 +166,17 @@ def plot_residuals(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
         alpha = 0.7 * min((300 / len(shown)) ** 0.4, 1)
         name = "Record" if len(shown) == len(day) else "Record (a sample)"
         panel.scatter(day[shown], residual[shown], 9, GREY, alpha=alpha, linewidths=0, label=name)
-        _draw_percentiles(panel, day, residual)
-        x = date_axis(panel.xaxis, fit.calendar)
+        if fit.has_stage_dates:
+            parts, x = [np.flatnonzero(day == score) for score in np.unique(day)], "Score"
+        else:
+            parts = np.array_split(np.argsort(day), int(np.clip(len(day) // 50, 1, 20)))
+            x = date_axis(panel.xaxis, fit.calendar)
+        _draw_percentiles(panel, day, residual, parts)
     return finish(figure, axes, x, "Quantile residual", is_ours=ax is None)
 
 
-def _draw_percentiles(panel: Axes, day: Floats, residual: Floats) -> None:
+def _draw_percentiles(panel: Axes, day: Floats, residual: Floats, parts: list[Integers]) -> None:
     shares = np.array([0.1, 0.5, 0.9])
-    parts = np.array_split(np.argsort(day), int(np.clip(len(day) // 50, 1, 20)))
     days = [day[part].mean() for part in parts]
     quantiles = np.array([np.quantile(residual[part], shares) for part in parts])
     for share, found in zip(shares, quantiles.T, strict=True):

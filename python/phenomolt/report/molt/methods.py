@@ -7,6 +7,7 @@ import polars as pl
 from phenomolt.inference import summarize
 from phenomolt.molt.analysis.description import facts
 from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.molt.spec.variant import Levels, Variant
 
 _REFERENCES = {
     "Boersch-Supan et al.": (
@@ -44,6 +45,7 @@ _RECAPTURES = {
 }
 _CAPTURE = {
     "constant": "The chance of catching an animal in molt, relative to any other, was estimated.",
+    "classes": "The relative chances of catching old, molting and new animals were estimated.",
     "curve": "The relative chance of capture was estimated as a step function of molt progress.",
 }
 
@@ -56,12 +58,17 @@ def methods(fit: MoltEstimates) -> tuple[str, list[str]]:
 
 def _model(fit: MoltEstimates) -> Iterator[str]:
     variant = fit.variant
+    form = "an extension" if variant.is_flexible else f"the type {variant.type} form"
+    uses = "the dates on which each animal reached agreed scores" if fit.has_stage_dates else None
     yield (
         f"We estimated the timing of molt from {fit.records.height:,} records with phenomolt "
-        f"{fit.version}, using the type {variant.type} form of the Underhill–Zucchini model "
-        f"(Underhill and Zucchini 1988), which uses {_USES[variant.type]}. Start dates were taken "
-        "to be normally distributed, and molt to progress at a steady rate."
+        f"{fit.version}, using {form} of the Underhill–Zucchini model (Underhill and Zucchini "
+        f"1988), which uses {uses or _USES[variant.type]}."
     )
+    if variant.levels:
+        yield from _departures(variant, variant.levels)
+    else:
+        yield "Start dates were taken to be normally distributed, and molt to progress at a steady rate."
     if fit.calendar is not None:
         yield f"Day 1 was {fit.calendar.label(1)}."
     if variant.lumped:
@@ -70,12 +77,16 @@ def _model(fit: MoltEstimates) -> Iterator[str]:
         yield f"Each score was read as an interval of ± {variant.precision:g}."
     if variant.cuts:
         yield f"The boundaries between the {variant.cuts + 1} stages of molt were estimated."
+    if variant.is_flexible and "animal" in fit.records.columns and not fit.has_stage_dates:
+        yield "Of an animal's records of one day, one was used."
     if variant.recaptures:
         yield _RECAPTURES[variant.recaptures]
     if variant.capture in _CAPTURE:
         yield _CAPTURE[variant.capture]
     if variant.vary_duration:
-        yield "Durations also varied normally among animals."
+        yield f"Durations also varied {'' if variant.levels else 'normally '}among animals."
+    if variant.levels:
+        yield "Each departure from the published model was shrunk towards it, by the priors listed below."
     stated = facts(fit)
     if "Formulas" in stated:
         yield f"The predictors were {stated['Formulas']}, with numeric covariates centred."
@@ -83,11 +94,37 @@ def _model(fit: MoltEstimates) -> Iterator[str]:
         yield f"We fixed {stated['Fixed']}."
 
 
+def _departures(variant: Variant, levels: Levels) -> Iterator[str]:
+    if variant.type != 1 and not levels.stage_dates:
+        yield f"The scores of molting animals were read as {len(levels.edges) - 1} ordered levels."
+    if levels.curved:
+        yield (
+            "The time taken from each to the next was estimated, as a random walk on the log "
+            "scale around steady progress, and the midpoint is the mean date of a score of 0.5."
+        )
+    else:
+        yield "Molt was taken to progress at a steady rate."
+    if levels.skewed:
+        yield "Start dates followed a mixture of normals, which could be skewed or heavy-tailed."
+    else:
+        yield "Start dates were taken to be normally distributed."
+    if levels.strays and levels.stage_dates:
+        yield "A date could be wrong altogether, at an estimated rate."
+    elif levels.strays:
+        yield (
+            "At estimated rates, a record could be unrelated to its date, as those of juveniles "
+            "and mistyped dates are, or be misclassified."
+        )
+    if levels.suspension:
+        yield "A wing with old and new feathers but none growing showed only that molt had begun."
+
+
 def _inference(fit: MoltEstimates) -> Iterator[str]:
     if fit.method == "ml":
+        is_penalised = bool(fit.variant.levels or fit.parameters.groups)
         yield (
-            "Parameters were estimated by maximum likelihood, with standard errors and 95% Wald "
-            "intervals from the observed information."
+            f"Parameters were estimated by {'penalised ' * is_penalised}maximum likelihood, with "
+            "standard errors and 95% Wald intervals from the observed information."
         )
         return
     # The diagnostics cover the effects of single groups too, which summary() leaves out.

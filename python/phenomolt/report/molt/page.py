@@ -2,18 +2,23 @@
 
 import polars as pl
 
+from phenomolt.modeling.parameters import Role
 from phenomolt.modeling.priors import Prior
 from phenomolt.molt.analysis import description
 from phenomolt.molt.analysis.estimates import DATE_COLUMNS
 from phenomolt.molt.analysis.scenarios import typical_scenarios
 from phenomolt.molt.fit import MoltFit
-from phenomolt.molt.spec.departures import CURVE_JUMP_SD, CURVE_STEP_SD
+from phenomolt.molt.spec.departures import jumps
 from phenomolt.report.molt.methods import methods
 from phenomolt.report.molt.overview import overview_page
 from phenomolt.report.page import Page
 from phenomolt.text import cell_text
 
 _MOST_SCENARIOS = 300
+_STEPS = {
+    Role.TRAJECTORY: "step in log lingering from level to level",
+    Role.CAPTURE: "step in log capture weight within molt",
+}
 _CHECKS = {
     "states": "Observed and expected states. Points that stay outside their band for weeks mean "
     "that the model does not describe the records.",
@@ -22,14 +27,20 @@ _CHECKS = {
     "range means that such animals are caught, or so scored, more or less often than assumed.",
     "residuals": "Residuals through the season. The percentiles should follow the dashed lines.",
 }
+_STAGE_DATE_CHECKS = {
+    "states": "The share of animals that had reached each score, as observed and as expected.",
+    "residuals": "Residuals by score. The percentiles should follow the dashed lines.",
+}
 
 
 def report_page(fit: MoltFit, title: str) -> Page:
-    page = overview_page(fit, title)
+    page, levels = overview_page(fit, title), fit.variant.levels
     page.figure(
         fit.plot(),
         "The records and the fitted molt. On any day, 95% of the population is expected to lie "
-        "within the molt interval. Marks for records without a score grow with their number.",
+        "within the molt interval. Marks for records without a score grow with their number."
+        + " Strays are no part of that population."
+        * bool(levels and levels.strays),
     )
     _covariates(page, fit)
     if fit.variant.capture != "equal":
@@ -62,12 +73,12 @@ def _covariates(page: Page, fit: MoltFit) -> None:
 
 def _checks(page: Page, fit: MoltFit) -> None:
     page.heading("Checks")
-    if fit.variant.recaptures:
+    if fit.variant.recaptures and not fit.has_stage_dates:
         page.paragraph(
             "These plots treat records as independent, so with recaptures their ranges are "
             "somewhat too narrow."
         )
-    for kind, caption in _CHECKS.items():
+    for kind, caption in (_STAGE_DATE_CHECKS if fit.has_stage_dates else _CHECKS).items():
         page.figure(fit.plot(kind), caption)
     if fit.method == "bayes" and any(item.fixed is None for item in fit.parameters):
         page.figure(fit.plot("trace"), "The chains, which should overlap as one even band.")
@@ -89,18 +100,20 @@ def _methods(page: Page, fit: MoltFit) -> None:
     page.items(references)
     if fit.method == "bayes":
         page.paragraph(f"Sampler: {fit.sample().sampler}. Seed: {fit.seed}.", quiet=True)
-        page.table(_priors(fit))
+    if (fit.method == "bayes" or fit.variant.levels) and (priors := _priors(fit)).height:
+        page.table(priors)
 
 
 def _priors(fit: MoltFit) -> pl.DataFrame:
+    """Under maximum likelihood, only those that stay in force as penalties."""
+    parameters, is_bayesian = fit.parameters, fit.method == "bayes"
     rows = [
-        (f"log {item.name}" if item.prior.on_link else item.name, str(item.prior))
-        for item in fit.parameters
+        (f"{item.link.function} {item.name}" if item.prior.on_link else item.name, str(item.prior))
+        for item in parameters
         if item.prior is not None and item.fixed is None and item.prior != Prior(on_link=True)
+        if is_bayesian or item.is_penalty
     ]
-    if fit.variant.capture == "curve":
-        rows += [
-            ("step in log capture weight within molt", f"normal(0, {CURVE_STEP_SD:g})"),
-            ("step in log capture weight at its ends", f"normal(0, {CURVE_JUMP_SD:g})"),
-        ]
-    return pl.DataFrame(rows, ["parameter", "prior"], orient="row")
+    rows += [(_STEPS[role], f"normal(0, {sd:.3g})") for role, sd in parameters.smoothness.items()]
+    for jump in jumps(fit.variant, parameters)[:1]:
+        rows.append(("step in log capture weight at the ends of molt", str(Prior(*jump.prior))))
+    return pl.DataFrame(rows, ["parameter", "prior" if is_bayesian else "penalty"], orient="row")

@@ -8,20 +8,24 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
+from scipy.special import ndtri
 
+from phenomolt._core import MoltTiming
 from phenomolt.arrays import Floats, Integers
-from phenomolt.inference.intervals import normal_reach
-from phenomolt.molt.analysis.residuals import progress_range, timing_of
+from phenomolt.molt.analysis.residuals import score_range, timing_of
 from phenomolt.molt.analysis.view import MoltEstimates
+from phenomolt.molt.density.native import SUSPENDED
 from phenomolt.molt.density.timing import stage_edges
 from phenomolt.records.records import INACTIVE, NEW, OLD
 from phenomolt.report.molt.layout import date_axis, finish, group_panels, split_records
-from phenomolt.report.style import BLUE, GREY, INK, ORANGE, VERMILION, color, label
+from phenomolt.report.style import BLUE, GREEN, GREY, INK, ORANGE, VERMILION, color, label
 
 MAX_POINTS = 4000
 MAX_LINES = 300
 _RECORDS_FOR_TIMING = 2000
-_PROGRESS = np.linspace(0, 1, 21)
+_EVEN_SCORES = np.linspace(0, 1, 21)
+# The days, in SDs from the mean, between which the ends of the molt interval are interpolated.
+_DEVIATES = np.linspace(-4.5, 4.5, 19)
 _DENSITY = LinearSegmentedColormap.from_list("records", ["#E3E5E9", "#4B5563"])
 # Rows just outside the scale, so that they hide no scores.
 _ROWS = {OLD: (-0.05, "old"), NEW: (1.05, "new"), INACTIVE: (-0.12, "inactive")}
@@ -53,7 +57,8 @@ def _progress_ticks(fit: MoltEstimates) -> dict[float, str]:
         edges = np.ravel(stage_edges(fit.parameters, fit.uncertainty.centre))
         names = fit.active_stages
         ticks = dict(zip((edges[:-1] + edges[1:]) / 2, map(label, names), strict=True))
-    ticks |= dict(_ROWS[kind] for kind in _ROWS if (fit.observations.kind == kind).any())
+    if not fit.has_stage_dates:
+        ticks |= dict(_ROWS[kind] for kind in _ROWS if (fit.observations.kind == kind).any())
     ends = (end for end in (0.0, 1.0) if all(abs(end - other) > 0.06 for other in ticks))
     return ticks | {end: f"{end:g}" for end in ends}
 
@@ -69,7 +74,11 @@ def _only_factor(fit: MoltEstimates) -> str | None:
 def _heights(fit: MoltEstimates, rows: Integers) -> Floats:
     """Where records go on the scale. An active one without a score is mid-way in its range."""
     seen = fit.observations.take(rows)
-    heights = np.where(seen.is_scored, seen.score, np.mean(progress_range(fit, rows), axis=0))
+    heights = np.where(seen.is_scored, seen.score, np.mean(score_range(fit, rows), axis=0))
+    suspended = seen.kind == SUSPENDED
+    heights[suspended] = fit.records["score"].gather(rows[suspended]).fill_null(0.5).to_numpy()
+    if fit.has_stage_dates:
+        return fit.records["score"].gather(rows).to_numpy()
     for kind, (height, _) in _ROWS.items():
         heights[seen.kind == kind] = height
     return heights
@@ -80,7 +89,8 @@ def _draw_records(
 ) -> None:
     seen, heights = fit.observations.take(rows), _heights(fit, rows)
     size = 5 if is_small else 13
-    scored = np.flatnonzero(seen.is_scored)
+    is_point, is_suspended = seen.is_scored | fit.has_stage_dates, seen.kind == SUSPENDED
+    scored = np.flatnonzero(is_point)
     if len(scored) > MAX_POINTS and hue is None:
         _draw_density(panel, seen.day[scored], heights[scored])
     elif len(scored):
@@ -96,7 +106,11 @@ def _draw_records(
             label=None if hue else "Record",
             zorder=3,
         )
-    for members, marker in ((~seen.is_active, "o"), (seen.is_active & ~seen.is_scored, "D")):
+    for members, marker, usual_hue, name in (
+        (~seen.is_active & ~is_point, "o", GREY, None),
+        (seen.is_active & ~is_point & ~is_suspended, "D", ORANGE, "Molting, no score"),
+        (is_suspended, "s", GREEN, "Suspended"),
+    ):
         if not members.any():
             continue
         # Equal records make one mark, with an area that grows with their number.
@@ -108,10 +122,10 @@ def _draw_records(
             places.imag,
             s=size * (0.5 + (counts - 1) / max(counts.max() / 6, 2)),
             marker=marker,
-            color=hue or (GREY if marker == "o" else ORANGE),
+            color=hue or usual_hue,
             alpha=0.55,
             linewidths=0,
-            label="Molting, no score" if marker == "D" and not hue else None,
+            label=None if hue else name,
             zorder=3,
         )
 
@@ -136,7 +150,7 @@ def _draw_recaptures(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str |
     order = np.lexsort((seen.day, seen.animal))
     order = order[seen.kind[order] != INACTIVE]
     pairs = np.column_stack([order[:-1], order[1:]])[np.diff(seen.animal[order]) == 0]
-    active_ends = seen.is_active[pairs].sum(axis=1)
+    active_ends = (seen.is_active | fit.has_stage_dates)[pairs].sum(axis=1)
     # A line to an old or new record shows no true pace, so it is fainter.
     for ends, opacity in ((1, 0.3), (2, 0.9)):
         kind = pairs[active_ends == ends]
@@ -144,7 +158,8 @@ def _draw_recaptures(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str |
         if not len(shown):
             continue
         points = np.column_stack([seen.day[shown], _heights(fit, rows[shown])])
-        name = "Recapture" if len(kind) <= MAX_LINES else "Recapture (a sample)"
+        name = "One animal" if fit.has_stage_dates else "Recapture"
+        name += " (a sample)" * (len(kind) > MAX_LINES)
         lines = LineCollection(
             list(points.reshape(-1, 2, 2)),
             colors=hue or VERMILION,
@@ -158,29 +173,47 @@ def _draw_recaptures(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str |
 
 def _draw_fit(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str | None, name: str) -> None:
     """The days on which these records' animals reach each stage, averaged over covariates."""
-    rows = _some(rows, _RECORDS_FOR_TIMING if fit.covariates.width else 1)
+    rows = _some(rows, _RECORDS_FOR_TIMING)
+    _, firsts, counts = np.unique(
+        fit.observations.pattern[rows], return_index=True, return_counts=True
+    )
+    rows, weights, levels = rows[firsts], counts / counts.sum(), fit.variant.levels
+    scores = np.array(levels.edges) if levels and levels.curved else _EVEN_SCORES
     uncertainty = fit.uncertainty.thinned(1000)
     timing = timing_of(fit, uncertainty.points, rows)
-    start, duration = (part.mean(axis=1, keepdims=True) for part in (timing.start, timing.duration))
-    mean, _, lower, upper = uncertainty.summarize(start + duration * _PROGRESS, 0.95)
+    days = np.column_stack([timing.day_at(score) @ weights for score in scores])
+    mean, _, lower, upper = uncertainty.summarize(days, 0.95)
     if np.isnan(mean).any():
         panel.text(0.03, 0.85, "Timing not estimable", transform=panel.transAxes, color=VERMILION)
         return
 
     timing = timing_of(fit, fit.uncertainty.centre, rows)
-    days, sds = (np.vstack([at(x) for x in _PROGRESS]) for at in (timing.day_at, timing.sd_at))
-    reach = normal_reach(0.95) * np.sqrt((sds**2).mean(axis=1) + days.var(axis=1))
+    ends = np.array([_molt_interval(timing, weights, score) for score in scores]).T
     shade: dict[str, Any] = {"color": hue or BLUE, "linewidth": 0}
-    interval = panel.fill_betweenx(_PROGRESS, mean - reach, mean + reach, alpha=0.13, **shade)
-    for edge in (mean - reach, mean + reach):
-        panel.plot(edge, _PROGRESS, color=hue or BLUE, linewidth=0.9, linestyle="--", zorder=4)
-    band = panel.fill_betweenx(_PROGRESS, lower, upper, alpha=0.3, zorder=4, **shade)
-    (line,) = panel.plot(mean, _PROGRESS, color=hue or BLUE, linewidth=2, zorder=5)
+    interval = panel.fill_betweenx(scores, ends[0], ends[1], alpha=0.13, **shade)
+    for edge in ends:
+        panel.plot(edge, scores, color=hue or BLUE, linewidth=0.9, linestyle="--", zorder=4)
+    band = panel.fill_betweenx(scores, lower, upper, alpha=0.3, zorder=4, **shade)
+    (line,) = panel.plot(mean, scores, color=hue or BLUE, linewidth=2, zorder=5)
     line.set_path_effects([withStroke(linewidth=3.5, foreground="white", alpha=0.7)])
     line.set_label(name if hue else "Mean trajectory")
     if not hue:
         band.set_label("95% interval of the mean")
         interval.set_label("95% molt interval")
+
+
+def _molt_interval(timing: MoltTiming, weights: Floats, score: float) -> Floats:
+    """The days by which 2.5% and 97.5% of the animals of these patterns have reached a score."""
+    means, sds = timing.day_at(score)[0], timing.sd_at(score)[0]
+    mean = means @ weights
+    days = mean + _DEVIATES * np.sqrt((sds**2 + (means - mean) ** 2) @ weights)
+    behind = [
+        timing.distribution(np.full(len(weights), day), caught=False).up_to(score)[0] @ weights
+        for day in days
+    ]
+    # On this scale a normal distribution is a straight line.
+    reached = -ndtri(np.clip(behind, 1e-12, 1 - 1e-12))
+    return np.interp(ndtri([0.025, 0.975]), reached, days)
 
 
 def _some(items: Integers, count: int) -> Integers:

@@ -1,11 +1,11 @@
-//! Python's view of the timing of molt and the distribution of progress, by (draw, pattern).
+//! Python's view of the timing of molt and the distribution of scores, by (draw, pattern).
 
 use std::sync::Arc;
 
 use numpy::ndarray::{Dimension, IntoDimension};
 use numpy::{AllowTypeChange, IntoPyArray, PyArrayLikeDyn, PyArrayMethods, PyReadonlyArray2};
 use phenomolt_model::{ModelError, require};
-use phenomolt_molt::{Distribution, Model, Timing, Timings};
+use phenomolt_molt::{Distribution, Model, Recording, Timing, Timings, distribution};
 use pyo3::prelude::*;
 
 use super::arguments::ModelArgument;
@@ -13,6 +13,7 @@ use crate::arrays::{Array, Column, Vector, owned};
 use crate::model::refuse;
 
 type ArrayLike<'py> = PyArrayLikeDyn<'py, f64, AllowTypeChange>;
+type RecordingFields = (Vec<f64>, Vec<f64>, Vec<[f64; 3]>, Vec<Vec<f64>>, [f64; 2]);
 
 /// The entries of an array that has been broadcast to `shape`, in C order.
 fn broadcast<D: Dimension>(
@@ -43,7 +44,7 @@ impl MoltTiming {
     fn of_each<'py>(
         &self,
         py: Python<'py>,
-        quantity: impl Fn(Timing) -> f64 + Send,
+        quantity: impl Fn(usize, Timing) -> f64 + Send,
     ) -> PyResult<Array<'py>> {
         let shape = [self.0.draw_count(), self.0.pattern_count];
         matrix(py, shape, || self.0.column(quantity))
@@ -69,25 +70,29 @@ impl MoltTiming {
 
     #[getter]
     fn start<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        self.of_each(py, |timing| timing.start)
+        self.of_each(py, |_, timing| timing.start)
     }
 
     #[getter]
     fn duration<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        self.of_each(py, |timing| timing.duration)
+        self.of_each(py, |_, timing| timing.duration)
     }
 
     #[getter]
     fn sd<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        self.of_each(py, |timing| timing.sd)
+        self.of_each(py, |_, timing| timing.sd)
     }
 
-    fn day_at<'py>(&self, py: Python<'py>, progress: f64) -> PyResult<Array<'py>> {
-        self.of_each(py, |timing| timing.day_at(progress))
+    fn day_at<'py>(&self, py: Python<'py>, score: f64) -> PyResult<Array<'py>> {
+        self.of_each(py, |draw, timing| {
+            timing.day_at(self.0.progress_at(draw, score))
+        })
     }
 
-    fn sd_at<'py>(&self, py: Python<'py>, progress: f64) -> PyResult<Array<'py>> {
-        self.of_each(py, |timing| timing.sd_at(progress))
+    fn sd_at<'py>(&self, py: Python<'py>, score: f64) -> PyResult<Array<'py>> {
+        self.of_each(py, |draw, timing| {
+            timing.sd_at(self.0.progress_at(draw, score))
+        })
     }
 
     fn deviate<'py>(
@@ -95,7 +100,7 @@ impl MoltTiming {
         py: Python<'py>,
         pattern: Column<'py, u32>,
         day: Column<'py>,
-        progress: ArrayLike<'py>,
+        score: ArrayLike<'py>,
     ) -> PyResult<Vector<'py>> {
         let (timings, patterns, days) = (&self.0, pattern.as_slice()?, day.as_slice()?);
         let is_known = |&pattern: &u32| (pattern as usize) < timings.pattern_count;
@@ -103,13 +108,27 @@ impl MoltTiming {
             .and(require(patterns.len() == days.len(), "lengths"))
             .and(require(patterns.iter().all(is_known), "patterns"))
             .map_err(refuse)?;
-        let mut values = broadcast(&progress, days.len())?;
+        let mut values = broadcast(&score, days.len())?;
         py.detach(|| {
             for ((value, &pattern), &day) in values.iter_mut().zip(patterns).zip(days) {
-                *value = timings.get(0, pattern as usize).deviate(day, *value);
+                *value = timings
+                    .get(0, pattern as usize)
+                    .deviate(day, timings.progress_at(0, *value));
             }
         });
         Ok(values.into_pyarray(py))
+    }
+
+    fn recording(&self) -> PyResult<RecordingFields> {
+        require(self.0.draw_count() == 1, "draws").map_err(refuse)?;
+        let Recording {
+            scores,
+            thresholds,
+            components,
+            heights,
+            lasting_odds,
+        } = Recording::of(&self.0, 0);
+        Ok((scores, thresholds, components, heights, lasting_odds))
     }
 
     #[pyo3(signature = (day, *, caught))]
@@ -120,13 +139,13 @@ impl MoltTiming {
         caught: bool,
     ) -> PyResult<MoltDistribution> {
         let days = owned(day);
-        let distribution = py.detach(|| Distribution::new(self.0.clone(), days, caught));
+        let distribution = py.detach(|| distribution(self.0.clone(), days, caught));
         Ok(MoltDistribution(distribution.map_err(refuse)?))
     }
 }
 
 #[pyclass(module = "phenomolt._core", frozen)]
-pub struct MoltDistribution(Distribution);
+pub struct MoltDistribution(Box<dyn Distribution>);
 
 #[pymethods]
 impl MoltDistribution {
@@ -145,13 +164,18 @@ impl MoltDistribution {
         matrix(py, self.0.shape(), || self.0.new_share())
     }
 
+    #[getter]
+    fn suspended<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        matrix(py, self.0.shape(), || self.0.suspended_share())
+    }
+
     fn mean_score<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
         matrix(py, self.0.shape(), || self.0.mean_score())
     }
 
-    fn up_to<'py>(&self, py: Python<'py>, progress: ArrayLike<'py>) -> PyResult<Array<'py>> {
-        let progress = broadcast(&progress, self.0.shape())?;
-        let chances = py.detach(|| self.0.up_to(&progress)).map_err(refuse)?;
+    fn up_to<'py>(&self, py: Python<'py>, score: ArrayLike<'py>) -> PyResult<Array<'py>> {
+        let scores = broadcast(&score, self.0.shape())?;
+        let chances = py.detach(|| self.0.up_to(&scores)).map_err(refuse)?;
         chances.into_pyarray(py).reshape(self.0.shape().to_vec())
     }
 }

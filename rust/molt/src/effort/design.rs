@@ -135,7 +135,7 @@ impl Design {
     }
 
     fn classify(&mut self, pattern_strata: &[usize], timings: &Timings) {
-        let start_width = START_WIDTH * median(timings.column(|timing| timing.sd_at(0.0)));
+        let start_width = START_WIDTH * median(timings.column(|_, timing| timing.sd_at(0.0)));
         let mut numbering = Numbering::default();
         for (pattern, &stratum) in pattern_strata.iter().enumerate() {
             let timing = timings.get(0, pattern);

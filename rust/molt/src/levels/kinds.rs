@@ -33,6 +33,11 @@ impl Kinds {
         self.caught + 1
     }
 
+    /// The kinds that do not overlap and make up all records: each level, and then suspended.
+    pub fn exclusive(self) -> impl Iterator<Item = usize> {
+        (0..=self.new).chain([self.suspended])
+    }
+
     /// The same record, known not to be a stray.
     pub fn trusted(self, kind: usize) -> usize {
         kind + self.count()

@@ -24,9 +24,11 @@ use crate::likelihood::Accumulator;
 use crate::model::Model;
 use crate::population::Population;
 use crate::records::Records;
-pub(crate) use form::Form;
+pub(crate) use form::{COMPONENT_SHARES, Form};
 use histories::Histories;
+pub(crate) use kinds::Kinds;
 use occasions::Occasions;
+pub(crate) use shares::{Days, LANES, Lanes, Shares};
 
 const MOST_LEVELS: usize = 100;
 const MOST_DURATION_NODES: usize = 31;

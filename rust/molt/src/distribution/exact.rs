@@ -1,7 +1,6 @@
-//! The distribution of progress on given days, in the population or among the animals caught.
+//! The distribution of progress in a model with exact scores.
 //!
-//! Progress falls into pieces: old, each bin between the capture edges, and new. Results run
-//! through the patterns of each draw in turn.
+//! Progress falls into pieces: old, each bin between the capture edges, and new.
 
 use std::sync::Arc;
 
@@ -11,19 +10,13 @@ use phenomolt_numerics::quadrature::gauss_legendre;
 use phenomolt_numerics::special::LN_SQRT_2PI;
 use phenomolt_numerics::vector;
 
+use super::{Distribution, nodes_per_molt, with_positive_duration};
 use crate::batch::Batch;
 use crate::event::Shape;
 use crate::model::{Capture, Weight};
-use crate::timing::{Timing, Timings};
+use crate::timing::Timings;
 
-/// A prediction far beyond the fitted covariates can have any duration at all.
-const SHORTEST_DURATION: f64 = 1e-3;
-/// Quadrature nodes for each SD of start that fits into the duration, and the limits for a molt.
-const NODES_PER_SD: f64 = 2.0;
-const FEWEST_NODES: f64 = 4.0;
-const MOST_NODES: f64 = 204.0;
-
-pub struct Distribution {
+pub(super) struct ExactScores {
     timings: Arc<Timings>,
     /// By pattern.
     days: Vec<f64>,
@@ -54,10 +47,8 @@ impl Cells {
     }
 }
 
-impl Distribution {
-    /// Among the animals that are `caught` on each pattern's day, or else among all.
-    pub fn new(timings: Arc<Timings>, days: Vec<f64>, caught: bool) -> Result<Self, ModelError> {
-        require(days.len() == timings.pattern_count, "days")?;
+impl ExactScores {
+    pub fn new(timings: Arc<Timings>, days: Vec<f64>, caught: bool) -> Self {
         let (capture, log_weights) = if caught {
             (timings.capture.clone(), timings.log_weights.clone())
         } else {
@@ -74,16 +65,7 @@ impl Distribution {
             log_totals: Vec::new(),
         };
         (distribution.shares, distribution.log_totals) = distribution.weigh_pieces();
-        Ok(distribution)
-    }
-
-    /// The numbers of draws and of patterns.
-    pub fn shape(&self) -> [usize; 2] {
-        [self.timings.draw_count(), self.days.len()]
-    }
-
-    fn len(&self) -> usize {
-        self.shape().iter().product()
+        distribution
     }
 
     fn piece_count(&self) -> usize {
@@ -159,43 +141,6 @@ impl Distribution {
         totals
     }
 
-    pub fn old_share(&self) -> Vec<f64> {
-        self.total_share(0..1)
-    }
-
-    pub fn active_share(&self) -> Vec<f64> {
-        self.total_share(1..self.piece_count() - 1)
-    }
-
-    pub fn new_share(&self) -> Vec<f64> {
-        self.total_share(self.piece_count() - 1..self.piece_count())
-    }
-
-    /// Pr(x ≤ progress), given a progress from 0 to 1 for each result.
-    pub fn up_to(&self, progress: &[f64]) -> Result<Vec<f64>, ModelError> {
-        require(progress.len() == self.len(), "lengths")?;
-        let interval = Shape::between_own_ends();
-        Ok(self.map_blocks(|cells| {
-            let mut pieces = [1; BLOCK];
-            for (i, &progress) in progress[cells.block * BLOCK..][..cells.count]
-                .iter()
-                .enumerate()
-            {
-                pieces[i] = self.capture.bin(progress);
-                cells.batch.ends[0][i] = self.capture.edges[pieces[i] - 1];
-                cells.batch.ends[1][i] = progress.clamp(0.0, 1.0);
-            }
-            let mut chances = cells.log_probability(&interval);
-            self.weigh(cells, &mut chances, |i| pieces[i]);
-            let shares = self.shares_of(cells.block);
-            for (i, chance) in chances.iter_mut().enumerate() {
-                let earlier: f64 = shares[..pieces[i]].iter().map(|share| share[i]).sum();
-                *chance = (earlier + *chance).clamp(0.0, 1.0);
-            }
-            chances
-        }))
-    }
-
     /// Turns log probabilities in the population, each within one piece, into probabilities here.
     fn weigh(&self, cells: &Cells, logs: &mut Block, piece: impl Fn(usize) -> usize) {
         let log_totals = &self.log_totals[cells.block];
@@ -203,19 +148,6 @@ impl Distribution {
             *log += self.log_weight(cells.draws[i], piece(i)) - log_totals[i];
         }
         vector::exp(logs);
-    }
-
-    /// The mean of progress clipped to 0–1.
-    pub fn mean_score(&self) -> Vec<f64> {
-        let mut means = if self.timings.durations_vary() {
-            self.mean_by_quadrature()
-        } else {
-            self.mean_of_truncated_normals()
-        };
-        for mean in &mut means {
-            *mean = mean.clamp(0.0, 1.0);
-        }
-        means
     }
 
     /// Progress is normal, with mean m and SD s. A bin from a to b with probability p then adds
@@ -249,12 +181,8 @@ impl Distribution {
     }
 
     /// A bin from a to b with probability p adds a·p and the integral of Pr(t < x ≤ b) over t.
-    ///
-    /// All results share one rule, so that differences between draws are smooth.
     fn mean_by_quadrature(&self) -> Vec<f64> {
-        let sds_per_molt = |timing| with_positive_duration(timing).duration / timing.sd_at(0.0);
-        let sharpest = (self.timings.column(sds_per_molt).into_iter()).fold(0.0, f64::max);
-        let nodes_per_molt = (FEWEST_NODES + NODES_PER_SD * sharpest).min(MOST_NODES);
+        let nodes_per_molt = nodes_per_molt(&self.timings);
         let bins = || self.capture.edges.windows(2).map(|bin| (bin[0], bin[1]));
         let rules: Vec<_> = bins()
             .map(
@@ -279,9 +207,58 @@ impl Distribution {
     }
 }
 
-fn with_positive_duration(timing: Timing) -> Timing {
-    let duration = timing.duration.clamp(SHORTEST_DURATION, f64::INFINITY);
-    Timing { duration, ..timing }
+impl Distribution for ExactScores {
+    fn shape(&self) -> [usize; 2] {
+        [self.timings.draw_count(), self.days.len()]
+    }
+
+    fn old_share(&self) -> Vec<f64> {
+        self.total_share(0..1)
+    }
+
+    fn active_share(&self) -> Vec<f64> {
+        self.total_share(1..self.piece_count() - 1)
+    }
+
+    fn new_share(&self) -> Vec<f64> {
+        self.total_share(self.piece_count() - 1..self.piece_count())
+    }
+
+    fn up_to(&self, progress: &[f64]) -> Result<Vec<f64>, ModelError> {
+        require(progress.len() == self.len(), "lengths")?;
+        let interval = Shape::between_own_ends();
+        Ok(self.map_blocks(|cells| {
+            let mut pieces = [1; BLOCK];
+            for (i, &progress) in progress[cells.block * BLOCK..][..cells.count]
+                .iter()
+                .enumerate()
+            {
+                pieces[i] = self.capture.bin(progress);
+                cells.batch.ends[0][i] = self.capture.edges[pieces[i] - 1];
+                cells.batch.ends[1][i] = progress.clamp(0.0, 1.0);
+            }
+            let mut chances = cells.log_probability(&interval);
+            self.weigh(cells, &mut chances, |i| pieces[i]);
+            let shares = self.shares_of(cells.block);
+            for (i, chance) in chances.iter_mut().enumerate() {
+                let earlier: f64 = shares[..pieces[i]].iter().map(|share| share[i]).sum();
+                *chance = (earlier + *chance).clamp(0.0, 1.0);
+            }
+            chances
+        }))
+    }
+
+    fn mean_score(&self) -> Vec<f64> {
+        let mut means = if self.timings.durations_vary() {
+            self.mean_by_quadrature()
+        } else {
+            self.mean_of_truncated_normals()
+        };
+        for mean in &mut means {
+            *mean = mean.clamp(0.0, 1.0);
+        }
+        means
+    }
 }
 
 fn add_scaled(totals: &mut Block, factor: f64, terms: &Block) {
