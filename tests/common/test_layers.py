@@ -23,7 +23,18 @@ LAYERS = [
     {"cli"},
     {"__init__", "__main__"},
 ]
-MOLT_STAGES = ["spec", "density", "checks", "fitting", "analysis", "saved", "fit", "api", "many"]
+MOLT_STAGES = [
+    "spec",
+    "density",
+    "checks",
+    "fitting",
+    "analysis",
+    "saved",
+    "simulation",
+    "fit",
+    "api",
+    "many",
+]
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 # Only these may import a module by its name, and each spells the name out, but for the door.
 BY_NAME = {"phenomolt", "phenomolt.cli", "phenomolt.loading", "phenomolt.drawing"}

@@ -79,7 +79,7 @@ def plan(options: PlanOptions) -> pl.DataFrame:
         design["population"] = _population(design, again) if again else None
         labels = {"captures": size, "recaptures": again}
         trials += [Trial(simulate, design, seed, labels) for seed in seeds]
-    ids = {"id": "id"} if np.any(options.recaptures) else {}
+    ids = {"id": "id"} if np.any(options.recaptures) or options.stage_dates else {}
     estimates = run_trials(trials, [Model("planned", "", ids | dict(options.model or {}))], options)
     if not estimates["estimate"].count():
         raise DataError(f"No simulated sample could be fitted. {estimates['failure'][0]}")

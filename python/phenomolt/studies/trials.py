@@ -114,6 +114,8 @@ def _work(job: _Job) -> list[dict[str, Any]]:
     for model in job.models:
         seed = seed_for(job.trial.seed, job.number, model.name)
         reading = {"date": "day", "score": "score"}
+        if "feathers" in records.columns and job.trial.options.get("suspended"):
+            reading = {"date": "day", "feathers": "feathers", "masses": "equal"}
         if model.scored_only:
             seen = records.drop_nulls("score")
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from phenomolt.arrays import Floats, Integers
 from phenomolt.declarations import takes
 from phenomolt.findings import DataError
-from phenomolt.molt.simulation.population import Animals, Covariate, Population
+from phenomolt.molt.simulation.population import FEATHERS, Animals, Covariate, Population
 
 Capture = float | str | Mapping[float, float] | Callable[[Floats], ArrayLike]
 
@@ -56,6 +57,15 @@ class SimulationOptions:
         score_sd: The error of an active score, which is reflected to stay between 0 and 1.
         duration_sd: The spread of durations, in days.
         correlation: That of durations with starts.
+        skewness: That of the starts, which then follow a gamma distribution.
+        trajectory: Points `{share of the duration: score}` that lie between the ends of a curved
+            molt, such as `{0.3: 0.1, 0.7: 0.9}`. By default, scores rise steadily.
+        strays: The chance that a record shows its animal as it is on a random sampling day, as
+            after a mistyped date.
+        suspended: The share of animals that stop for good between two feathers. This adds the
+            column `feathers`, for nine feathers of equal mass.
+        stage_dates: Scores, such as `[0.1, 0.5, 0.9]`. Nothing is then caught: each animal has a
+            row for the day on which it reached each.
         covariates: For each name, the values that animals take with equal chance, or a
             function `(rng, count)` that draws them.
         effects: Coefficients under the names that a fit gives them, such as
@@ -80,6 +90,11 @@ class SimulationOptions:
     score_sd: float = 0.0
     duration_sd: float = 0.0
     correlation: float = 0.0
+    skewness: float = 0.0
+    trajectory: Annotated[Mapping[float, float] | None, "SHARE=SCORE"] = None
+    strays: float = 0.0
+    suspended: float = 0.0
+    stage_dates: Sequence[float] | None = None
     covariates: Mapping[str, Covariate] | None = None
     effects: Mapping[str, float] | None = None
     group_sd: Mapping[str, float] | None = None
@@ -88,7 +103,24 @@ class SimulationOptions:
 
     def __post_init__(self) -> None:
         _check_between(0, 1, misclassification=self.misclassification, lost_scores=self.lost_scores)
+        _check_between(0, 1, strays=self.strays)
         _check_between(0, np.inf, residual_sd=self.residual_sd, score_sd=self.score_sd)
+
+    def curve(self) -> Floats:
+        """(2, points): the shares of the duration, and the scores reached by then."""
+        try:
+            points = {0.0: 0.0, 1.0: 1.0} | {
+                float(x): y for x, y in (self.trajectory or {}).items()
+            }
+            curve = np.array(sorted(points.items()), dtype=float).T
+        except (AttributeError, TypeError, ValueError):
+            curve = np.zeros((2, 2))
+        if not ((np.diff(curve) > 0).all() and (curve[:, [0, -1]] == [0, 1]).all()):
+            raise DataError(
+                "`trajectory` needs points {share of the duration: score} that rise between 0 and "
+                f"1, such as {{0.3: 0.1, 0.7: 0.9}}, but is {self.trajectory!r}."
+            )
+        return curve
 
     def sampling_days(self) -> ArrayLike:
         if self.days is not None:
@@ -107,37 +139,89 @@ def simulate(options: SimulationOptions) -> pl.DataFrame:
         options.sd,
         options.duration_sd,
         options.correlation,
+        options.skewness,
+        options.suspended,
         options.covariates,
         options.effects,
         options.group_sd,
         rng,
     )
-    sampling_days, occasion = _schedule(options.captures, options.sampling_days(), rng)
-    site = _Site(species, _closed_population(species, options.population), options.residual_sd, rng)
-    ids, animals, progress = site.catch(sampling_days, occasion, _Weights.of(options.capture))
+    observe = _captures if options.stage_dates is None else _stage_dates
+    ids, animals, day, score = observe(options, species, rng)
 
-    score = np.clip(progress, 0, 1)
     state = (score > 0).astype(np.uint8) + (score == 1)
     active = state == 1
     if options.misclassification:
         wrong = ~active & (rng.random(score.size) < options.misclassification)
         score[wrong], state[wrong] = 1 - score[wrong], 2 - state[wrong]
     if options.score_sd:
-        noisy = rng.normal(score[active], options.score_sd)
-        score[active] = 1 - np.abs(noisy % 2 - 1)
+        growing = active & (score != animals.get("stops_at", 1))
+        noisy = rng.normal(score[growing], options.score_sd)
+        score[growing] = 1 - np.abs(noisy % 2 - 1)
     if options.lost_scores:
         score[active & (rng.random(score.size) < options.lost_scores)] = np.nan
     columns = {
-        "day": pl.Series(sampling_days[occasion]),
+        "day": pl.Series(day),
         "score": pl.Series(score, nan_to_null=True),
         "state": pl.Series(["old", "active", "new"]).gather(state),
         "id": pl.Series(ids + 1),
+        **({"feathers": _feather_scores(score)} if options.suspended else {}),
         **species.covariate_columns(animals),
     }
     if options.truth:
         columns["true_start"] = pl.Series(animals["true_start"])
         columns["true_duration"] = pl.Series(animals["true_duration"])
     return pl.DataFrame(columns)
+
+
+def _captures(
+    options: SimulationOptions, species: Population, rng: np.random.Generator
+) -> tuple[Integers, Animals, np.ndarray, Floats]:
+    """Each record's animal, its traits, the day and the score."""
+    days, occasion = _schedule(options.captures, options.sampling_days(), rng)
+    residents = _closed_population(species, options.population)
+    site = _Site(species, residents, options.residual_sd, options.curve(), rng)
+    shown = occasion
+    if options.strays:
+        is_stray = rng.random(occasion.size) < options.strays
+        shown = np.where(is_stray, rng.choice(occasion, occasion.size), occasion)
+    ids, animals, score = site.catch(days, shown, _Weights.of(options.capture))
+    return ids, animals, days[occasion], score
+
+
+def _stage_dates(
+    options: SimulationOptions, species: Population, rng: np.random.Generator
+) -> tuple[Integers, Animals, np.ndarray, Floats]:
+    """The same, for as many animals as it takes to give `captures` rows."""
+    scores = np.unique(np.asarray(options.stage_dates))
+    if not (scores.size and scores.dtype.kind in "iuf" and 0 <= scores[0] <= scores[-1] <= 1):
+        raise DataError("`stage_dates` must be scores from 0 to 1, such as [0.1, 0.5, 0.9].")
+    is_caught = options.days is not None or options.population or np.ndim(options.captures)
+    if is_caught or options.capture != 1 or options.suspended or options.lost_scores:
+        raise DataError(
+            "`stage_dates` are not captures, so they take one number of `captures`, and no `days`, "
+            "`population`, `capture`, `suspended` or `lost_scores`."
+        )
+    count = _check_count("captures", np.asarray(options.captures).item())
+    ids, stage = np.divmod(np.arange(count), scores.size)
+    animals = {name: values[ids] for name, values in species.draw(ids[-1] + 1).items()}
+    shares, curve_scores = options.curve()
+    elapsed = np.interp(scores, curve_scores, shares)[stage] * animals["true_duration"]
+    day = rng.normal(animals["true_start"] + elapsed, options.residual_sd)
+    day = np.where(
+        rng.random(count) < options.strays, rng.choice(options.sampling_days(), count), day
+    )
+    return ids, animals, day.round().astype(np.int64), scores[stage].astype(float)
+
+
+def _feather_scores(score: Floats) -> pl.Series:
+    """0 is an old feather, 1 to 4 the quarters of its growth, and 5 a new one."""
+    wings = [
+        ("5" * grown + digit).ljust(FEATHERS, "0") for grown in range(FEATHERS) for digit in "01234"
+    ]
+    grown, part = np.divmod((score * FEATHERS).round(12), 1)
+    number = pl.Series(5 * grown + np.ceil(4 * part), nan_to_null=True).cast(pl.UInt32)
+    return pl.Series([*wings, "5" * FEATHERS]).gather(number)
 
 
 def _check_between(low: float, high: float, **values: float) -> None:
@@ -215,7 +299,7 @@ class _Weights:
         return cls(function, weights.max())
 
     def accept(self, progress: Floats, rng: np.random.Generator) -> np.ndarray:
-        weights = np.asarray(self.function(np.clip(progress, 0, 1)))
+        weights = np.asarray(self.function(progress))
         return rng.random(progress.size) * self.ceiling < weights
 
 
@@ -226,10 +310,11 @@ class _Site:
     species: Population
     residents: Animals | None
     residual_sd: float
+    curve: Floats
     rng: np.random.Generator
 
     def meet(self, days: np.ndarray) -> tuple[Integers, Animals, Floats]:
-        """One animal at random on each day: its index, its traits and the progress it shows."""
+        """One animal at random on each day: its index, its traits and the score it shows."""
         if self.residents is None:
             ids, animals = np.arange(days.size), self.species.draw(days.size)
         else:
@@ -238,7 +323,8 @@ class _Site:
         elapsed = days - animals["true_start"]
         if self.residual_sd:
             elapsed += self.rng.normal(0, self.residual_sd, days.size)
-        return ids, animals, elapsed / animals["true_duration"]
+        score = np.interp(elapsed / animals["true_duration"], *self.curve)
+        return ids, animals, np.minimum(score, animals.get("stops_at", 1))
 
     def catch(
         self, days: np.ndarray, occasion: Integers, weights: _Weights | None

@@ -17,7 +17,10 @@ Covariate = Iterable[Any] | Callable[[np.random.Generator, int], ArrayLike]
 # One array for each trait. A covariate with listed values is held as indices into them.
 Animals = dict[str, np.ndarray]
 
-_RESERVED = ("day", "score", "state", "id", "true_start", "true_duration")
+# Of a simulated wing. They weigh the same, and grow one after another.
+FEATHERS = 9
+
+_RESERVED = ("day", "score", "state", "id", "true_start", "true_duration", "stops_at")
 _TERM = re.compile(r"(start|duration|log_sd):(.+?)(?:\[(?:T\.)?(.+)\])?")
 
 
@@ -40,6 +43,8 @@ class Population:
         sd: float,
         duration_sd: float,
         correlation: float,
+        skewness: float,
+        suspended: float,
         covariates: Mapping[str, Covariate] | None,
         effects: Mapping[str, float] | None,
         group_sd: Mapping[str, float] | None,
@@ -53,12 +58,15 @@ class Population:
             <= 3 * duration_sd
             <= duration,
             "`correlation` must be between -1 and 1": abs(correlation) <= 1,
+            "`skewness` must be between -10 and 10": abs(skewness) <= 10,
+            "`suspended` must be between 0 and 1": 0 <= suspended <= 1,
         }
         for rule, holds in rules.items():
             if not holds:
                 raise DataError(f"{rule}.")
         self._start, self._duration, self._sd = start, duration, sd
         self._duration_sd, self._correlation, self._rng = duration_sd, correlation, rng
+        self._skewness, self._suspended = skewness, suspended
         self._levels: dict[str, pl.Series] = {}
         self._samplers: dict[str, Callable[[np.random.Generator, int], ArrayLike]] = {}
         for name, values in (covariates or {}).items():
@@ -73,7 +81,7 @@ class Population:
             linear[term.parameter] = linear[term.parameter] + term.shift(animals[term.covariate])
         if np.min(linear["duration"]) <= 0:
             raise DataError("The effects on `duration` make it zero or negative for some animals.")
-        lateness = self._rng.standard_normal(count)
+        lateness = self._lateness(count)
         duration = np.full(count, linear["duration"], dtype=float)
         if self._duration_sd:
             own = np.sqrt(1 - self._correlation**2) * self._rng.standard_normal(count)
@@ -81,7 +89,17 @@ class Population:
             duration = np.maximum(varied, duration / 100)
         animals["true_start"] = linear["start"] + self._sd * np.exp(linear["log_sd"]) * lateness
         animals["true_duration"] = duration
+        if self._suspended:
+            grown = self._rng.integers(1, FEATHERS, count) / FEATHERS
+            animals["stops_at"] = np.where(self._rng.random(count) < self._suspended, grown, 1)
         return animals
+
+    def _lateness(self, count: int) -> Floats:
+        """With a mean of 0 and a variance of 1: a gamma variate, which is normal in the limit."""
+        if abs(self._skewness) < 1e-6:
+            return self._rng.standard_normal(count)
+        shape = 4 / self._skewness**2
+        return (self._rng.gamma(shape, size=count) - shape) * self._skewness / 2
 
     def covariate_columns(self, animals: Animals) -> dict[str, pl.Series]:
         return {
