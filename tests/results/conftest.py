@@ -57,6 +57,26 @@ def varying():
     return ph.fit(table, **COLUMNS, type=2, vary_duration=True, method="ml")
 
 
-@pytest.fixture(params=["bayes", "ml", "curve", "grouped", "staged", "varying"])
+@pytest.fixture(scope="session")
+def ringed(recaught):
+    return ph.fit(recaught, **COLUMNS, id="id", method="ml")
+
+
+@pytest.fixture(scope="session")
+def paused():
+    table = ph.simulate(800, suspended=0.25, covariates={"year": [1, 2, 3]}, seed=5)
+    wings = {"feathers": "feathers", "masses": "equal"}
+    return ph.fit(table, date="day", season="year", **wings, method="ml")
+
+
+@pytest.fixture(scope="session")
+def dated():
+    table = ph.simulate(400, stage_dates=[0.1, 0.5, 0.9, 1], duration_sd=6, residual_sd=2, seed=6)
+    return ph.fit(table, **COLUMNS, id="id", method="ml")
+
+
+@pytest.fixture(
+    params=["bayes", "ml", "curve", "grouped", "staged", "varying", "ringed", "paused", "dated"]
+)
 def any_fit(request):
     return request.getfixturevalue(request.param)
