@@ -30,7 +30,7 @@ class MoltTiming:
         """The SD of the days on which records show this score. At 0 it is `total_sd`."""
     def deviate(self, pattern: Numbers, day: Floats, score: ArrayLike) -> Floats:
         """For one draw: by how many SDs each record is later than its pattern's mean."""
-    def recording(self) -> tuple[ArrayLike, ArrayLike, ArrayLike, ArrayLike, ArrayLike]:
+    def recording(self) -> tuple[ArrayLike, ...]:
         """For one draw: the fields of `molt.density.timing.Recording`."""
     def distribution(self, day: Floats, *, caught: bool) -> MoltDistribution:
         """Of scores on each pattern's day, among the animals `caught` or else among all."""

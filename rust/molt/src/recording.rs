@@ -10,6 +10,8 @@ pub struct Recording {
     pub thresholds: Vec<f64>,
     /// The share, mean and SD of each normal component of the standardised starts.
     pub components: Vec<[f64; 3]>,
+    /// For animals that pause and those that do not: their share, and then their own thresholds.
+    pub cohorts: Vec<Vec<f64>>,
     /// How readily each record arises from each animal. The rows are the levels as written, and
     /// then suspended. The columns are the true levels, and then always old and always new.
     pub heights: Vec<Vec<f64>>,
@@ -31,6 +33,7 @@ impl Recording {
             scores: edges.clone(),
             thresholds: edges.clone(),
             components: vec![[1.0, 0.0, 1.0]],
+            cohorts: vec![[&[1.0], &edges[..]].concat()],
             heights,
             lasting_odds: [0.0; 2],
         }
@@ -49,7 +52,12 @@ impl Recording {
         };
         let component =
             |(c, &share): (usize, &f64)| [share, form.means[c], form.variances[c].sqrt()];
+        let cohorts = form.cohorts.iter().map(|cohort| {
+            let times = form.thresholds.iter().map(|&x| cohort.time(x));
+            [cohort.share].into_iter().chain(times).collect()
+        });
         Self {
+            cohorts: cohorts.collect(),
             scores: scores.clone(),
             thresholds: form.thresholds.clone(),
             components: COMPONENT_SHARES.iter().enumerate().map(component).collect(),

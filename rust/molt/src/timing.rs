@@ -63,12 +63,6 @@ impl Timing {
     pub fn sd_at(&self, progress: f64) -> f64 {
         self.moments(self.start).variance_at(progress).sqrt()
     }
-
-    /// By how many SDs an animal with this progress on this day is later than the mean.
-    #[inline]
-    pub fn deviate(&self, day: f64, progress: f64) -> f64 {
-        self.moments(day).deviate(progress)
-    }
 }
 
 /// One draw of a model with levels. The trajectory joins its scores and thresholds by lines.
@@ -182,6 +176,26 @@ impl Timings {
         self.curves
             .get(draw)
             .map_or(score, |curve| curve.share(score))
+    }
+
+    /// The SD of the days on which records show a score, which animals that pause widen.
+    #[inline]
+    pub fn sd_at(&self, draw: usize, timing: Timing, score: f64) -> f64 {
+        let progress = self.progress_at(draw, score);
+        let cohorts = self
+            .curves
+            .get(draw)
+            .into_iter()
+            .flat_map(|curve| &curve.form.cohorts);
+        let delays =
+            cohorts.map(|x| x.share * (timing.duration * (x.time(progress) - progress)).powi(2));
+        (timing.sd_at(progress).powi(2) + delays.sum::<f64>()).sqrt()
+    }
+
+    /// By how many SDs an animal with this score on this day is later than the mean.
+    #[inline]
+    pub fn deviate(&self, draw: usize, timing: Timing, day: f64, score: f64) -> f64 {
+        (day - timing.day_at(self.progress_at(draw, score))) / self.sd_at(draw, timing, score)
     }
 
     /// A quantity of each draw and pattern, from the draw's number and the timing.

@@ -134,7 +134,7 @@ def _is_nested(simpler: MoltEstimates, fuller: MoltEstimates) -> bool:
 
 
 def _timing_spaces(*fits: MoltEstimates) -> Iterator[Floats]:
-    """For each fit, a column for each parameter: its fixed effect on starts, durations and log SDs."""
+    """By fit, a column for each parameter: its fixed effect on starts, durations and log SDs."""
     patterns = [pl.Series(fit.observations.pattern) for fit in fits]
     rows = number_rows(patterns, fits[0].records.height)[1].astype(np.int64)
     for fit in fits:

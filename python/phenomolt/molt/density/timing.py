@@ -17,6 +17,7 @@ class Recording(NamedTuple):
     scores: Floats
     thresholds: Floats
     components: Floats
+    cohorts: Floats
     heights: Floats
     lasting_odds: Floats
 

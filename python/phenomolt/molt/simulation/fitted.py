@@ -22,10 +22,7 @@ def simulate_fitted(fit: MoltEstimates, seed: int | None) -> pl.DataFrame:
     draws = fit.result.values.reshape(-1, len(fit.parameters))
     values = draws[[rng.integers(len(draws))]]
     animals = _Animals.of(fit, values, rng)
-    if fit.has_stage_dates:
-        columns = _stage_dates(fit, animals)
-    else:
-        columns = _captures(fit, values, animals)
+    columns = _dates(fit, animals) if fit.has_stage_dates else _captures(fit, values, animals)
     kept = [name for name in ("row", "id", "season") if name in fit.records.columns]
     if "date" in fit.records.columns and not fit.has_stage_dates:
         kept.append("date")
@@ -83,14 +80,16 @@ class _Animals:
         return rng.normal(start, self.residual_sd[rows]), self.duration[rows] * pace
 
     def meet(self, rows: Integers, owner: Integers) -> tuple[Floats, Integers]:
-        """Animals at random: each record's progress, and its column in the heights."""
+        """Animals at random: each record's true score, and its column in the heights."""
         start, duration = self.draw(rows, owner)
-        progress, odds = (self.day[rows] - start) / duration, [1, *self.recording.lasting_odds]
-        look = self.rng.choice(3, owner.max() + 1, p=odds / np.sum(odds))[owner]
-        thresholds = self.recording.thresholds
-        return progress, np.where(
-            look, len(thresholds) + look, np.searchsorted(thresholds, progress)
-        )
+        scores, cohorts, count = self.recording.scores, self.recording.cohorts, owner.max() + 1
+        cohort = self.rng.choice(len(cohorts), count, p=cohorts[:, 0])[owner]
+        progress = (self.day[rows] - start) / duration
+        score = np.choose(cohort, [np.interp(progress, own[1:], scores) for own in cohorts])
+        level = np.searchsorted(scores, score) + (score == 1)
+        odds = np.append(1, self.recording.lasting_odds)
+        look = self.rng.choice(3, count, p=odds / odds.sum())[owner]
+        return score, np.where(look, len(scores) + look, level)
 
     def catch(self) -> tuple[Floats, Integers]:
         """Like `meet`, in proportion to the chance of being caught on all of an animal's days.
@@ -100,34 +99,34 @@ class _Animals:
         """
         weights, rows = self.recording.heights.sum(axis=0), np.arange(len(self.day))
         log_weights = np.log(np.maximum(weights / weights.max(), 1e-300))
-        progress, level = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
+        score, level = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
         best = np.full(len(rows), -np.inf)
         for _ in range(_MOST_TRIES):
             owner = np.unique(self.owner[rows], return_inverse=True)[1]
-            new_progress, new_level = self.meet(rows, owner)
+            new_score, new_level = self.meet(rows, owner)
             log_chance = np.bincount(owner, log_weights[new_level])
             is_caught = -self.rng.exponential(size=len(log_chance)) < log_chance
             log_odds = log_chance - np.log(np.maximum(-np.expm1(log_chance), 1e-300))
             # The largest of logs with Gumbel noise is a choice in proportion to their weights.
             key = np.where(is_caught, np.inf, self.rng.gumbel(log_odds))[owner]
             wins = key > best[rows]
-            for kept, new in ((progress, new_progress), (level, new_level), (best, key)):
+            for kept, new in ((score, new_score), (level, new_level), (best, key)):
                 kept[rows[wins]] = new[wins]
             if not len(rows := rows[~is_caught[owner]]):
                 break
-        return progress, level
+        return score, level
 
 
 def _captures(fit: MoltEstimates, values: Floats, animals: _Animals) -> dict[str, pl.Series]:
-    rng, (scores, thresholds, _, heights, _) = animals.rng, animals.recording
-    progress, level = animals.catch()
+    rng, scores, heights = animals.rng, animals.recording.scores, animals.recording.heights
+    score, level = animals.catch()
     written = np.empty_like(level)
     for truth in np.unique(level):
         chances, rows = heights[:, truth] + 1e-300, level == truth
         written[rows] = rng.choice(len(chances), rows.sum(), p=chances / chances.sum())
     new, ends = len(scores), np.r_[0, scores, 1, np.nan]
     anywhere = ends[written] + rng.random(len(level)) * (ends[written + 1] - ends[written])
-    score = np.where(written == level, np.interp(progress, thresholds, scores), anywhere)
+    score = np.where(written == level, score, anywhere)
     state = np.select([written == 0, written == new], [OLD, NEW], ACTIVE)
     is_suspended = written == new + 1
     score[is_suspended] = np.nan
@@ -150,7 +149,7 @@ def _captures(fit: MoltEstimates, values: Floats, animals: _Animals) -> dict[str
     return columns | ({"suspended": pl.Series(is_suspended)} if fit.has_suspension else {})
 
 
-def _stage_dates(fit: MoltEstimates, animals: _Animals) -> dict[str, pl.Series]:
+def _dates(fit: MoltEstimates, animals: _Animals) -> dict[str, pl.Series]:
     recording, rng, score = animals.recording, animals.rng, fit.records["score"]
     owner = np.unique(animals.owner, return_inverse=True)[1]
     start, duration = animals.draw(np.arange(len(owner)), owner)

@@ -68,7 +68,10 @@ def _model(fit: MoltEstimates) -> Iterator[str]:
     if variant.levels:
         yield from _departures(variant, variant.levels)
     else:
-        yield "Start dates were taken to be normally distributed, and molt to progress at a steady rate."
+        yield (
+            "Start dates were taken to be normally distributed, and molt to progress at a steady "
+            "rate."
+        )
     if fit.calendar is not None:
         yield f"Day 1 was {fit.calendar.label(1)}."
     if variant.lumped:
@@ -86,7 +89,7 @@ def _model(fit: MoltEstimates) -> Iterator[str]:
     if variant.vary_duration:
         yield f"Durations also varied {'' if variant.levels else 'normally '}among animals."
     if variant.levels:
-        yield "Each departure from the published model was shrunk towards it, by the priors listed below."
+        yield "Each departure from the published model had a prior that shrank it towards zero."
     stated = facts(fit)
     if "Formulas" in stated:
         yield f"The predictors were {stated['Formulas']}, with numeric covariates centred."

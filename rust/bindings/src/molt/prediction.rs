@@ -6,6 +6,7 @@ use numpy::ndarray::{Dimension, IntoDimension};
 use numpy::{AllowTypeChange, IntoPyArray, PyArrayLikeDyn, PyArrayMethods, PyReadonlyArray2};
 use phenomolt_model::{ModelError, require};
 use phenomolt_molt::{Distribution, Model, Recording, Timing, Timings, distribution};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use super::arguments::ModelArgument;
@@ -13,7 +14,6 @@ use crate::arrays::{Array, Column, Vector, owned};
 use crate::model::refuse;
 
 type ArrayLike<'py> = PyArrayLikeDyn<'py, f64, AllowTypeChange>;
-type RecordingFields = (Vec<f64>, Vec<f64>, Vec<[f64; 3]>, Vec<Vec<f64>>, [f64; 2]);
 
 /// The entries of an array that has been broadcast to `shape`, in C order.
 fn broadcast<D: Dimension>(
@@ -90,9 +90,7 @@ impl MoltTiming {
     }
 
     fn sd_at<'py>(&self, py: Python<'py>, score: f64) -> PyResult<Array<'py>> {
-        self.of_each(py, |draw, timing| {
-            timing.sd_at(self.0.progress_at(draw, score))
-        })
+        self.of_each(py, |draw, timing| self.0.sd_at(draw, timing, score))
     }
 
     fn deviate<'py>(
@@ -111,24 +109,31 @@ impl MoltTiming {
         let mut values = broadcast(&score, days.len())?;
         py.detach(|| {
             for ((value, &pattern), &day) in values.iter_mut().zip(patterns).zip(days) {
-                *value = timings
-                    .get(0, pattern as usize)
-                    .deviate(day, timings.progress_at(0, *value));
+                *value = timings.deviate(0, timings.get(0, pattern as usize), day, *value);
             }
         });
         Ok(values.into_pyarray(py))
     }
 
-    fn recording(&self) -> PyResult<RecordingFields> {
+    fn recording<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         require(self.0.draw_count() == 1, "draws").map_err(refuse)?;
         let Recording {
             scores,
             thresholds,
             components,
+            cohorts,
             heights,
             lasting_odds,
         } = Recording::of(&self.0, 0);
-        Ok((scores, thresholds, components, heights, lasting_odds))
+        (
+            scores,
+            thresholds,
+            components,
+            cohorts,
+            heights,
+            lasting_odds,
+        )
+            .into_bound_py_any(py)
     }
 
     #[pyo3(signature = (day, *, caught))]

@@ -117,6 +117,7 @@ impl<'t> Cutter<'t> {
     fn cut(&mut self, block: &Block, thresholds: impl IntoIterator<Item = f64>) -> &[Lanes] {
         let own = &self.timings.curves[block.draw].form;
         (self.form.means, self.form.variances) = (own.means, own.variances);
+        self.form.cohorts.clone_from(&own.cohorts);
         self.form.thresholds.clear();
         self.form.thresholds.extend(thresholds);
         let variability = self.timings.variability[block.draw];
