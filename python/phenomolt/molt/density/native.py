@@ -80,7 +80,7 @@ class Model(NamedTuple):
     residual_sd: int | None
     published: bool
     variation: tuple[int, int] | None
-    levels: Levels | None
+    levels: Levels | None = None
 
 
 def describe(parameters: MoltParameters, predictors: list[Predictor], pattern_count: int) -> Model:
