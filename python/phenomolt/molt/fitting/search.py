@@ -59,7 +59,8 @@ def settle(model: Model, *, bayesian: bool = True) -> tuple[Model, MoltPeak]:
 def peak_at(likelihood: Likelihood, maximum: Floats) -> MoltPeak:
     """The peak at a known maximum of the likelihood."""
     target = molt_target(likelihood, bayesian=False)
-    return Peak(target, maximize(target.density, target.positions(maximum)))
+    peak = Peak(target, maximize(target.density, target.positions(maximum)))
+    return _add_groups(peak) if likelihood.parameters.groups else peak
 
 
 def find_peak(

@@ -58,6 +58,7 @@ LEVELS = {
     "rough_duration": Number,
     "step": Number,
     "duration_nodes": int,
+    "jump_scales": Items,
     "curved": bool,
     "skewed": bool,
     "strays": bool,
@@ -140,7 +141,7 @@ def unpack(saved: Saved) -> Outcome:
     likelihood = build_likelihood(replace(seen, pattern=pattern), parameters, records.covariates)
     result = schema.read_result(saved, len(parameters))
     names = {item.name for item in parameters.summarized}
-    if isinstance(result, Maximum) and result.std_errors.keys() != names:
+    if isinstance(result, Maximum) and not names <= result.std_errors.keys():
         raise ValueError("its standard errors do not match its model")
     model = Model(records, specification, settings["reason"], (), likelihood, effort)
     model.likelihood.timing(result.values[0, :1])  # Wrong levels should fail here, and not later.

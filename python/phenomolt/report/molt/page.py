@@ -114,6 +114,7 @@ def _priors(fit: MoltFit) -> pl.DataFrame:
         if is_bayesian or item.is_penalty
     ]
     rows += [(_STEPS[role], f"normal(0, {sd:.3g})") for role, sd in parameters.smoothness.items()]
-    for jump in jumps(fit.variant, parameters)[:1]:
-        rows.append(("step in log capture weight at the ends of molt", str(Prior(*jump.prior))))
+    ends = ["begins", "ends"] if fit.variant.capture_weights[0] else ["ends"]
+    for end, jump in zip(ends, jumps(fit.variant, parameters), strict=False):
+        rows.append((f"step in log capture weight as molt {end}", str(Prior(*jump.prior))))
     return pl.DataFrame(rows, ["parameter", "prior" if is_bayesian else "penalty"], orient="row")
