@@ -37,14 +37,6 @@ pub(crate) struct Heights<T> {
     pub above: Vec<(usize, T)>,
 }
 
-/// Animals that look old, or new, whenever they are caught.
-#[derive(Clone, Copy)]
-pub(crate) struct Lasting<T> {
-    /// Their number among the other animals, times their capture weight.
-    pub odds: T,
-    pub weight: T,
-}
-
 /// A share of the animals, which ends molt later than the mean by `delay` of the duration.
 #[derive(Clone, Copy)]
 pub(crate) struct Cohort<T> {
@@ -86,7 +78,8 @@ pub(crate) struct Form<T> {
     pub variances: [T; COMPONENTS],
     /// By kind of record.
     pub heights: Vec<Heights<T>>,
-    pub lasting: [Lasting<T>; 2],
+    /// Among animals caught, the odds of one that looks old, or new, at every capture.
+    pub lasting: [T; 2],
 }
 
 impl<T: Copy> Form<T> {
@@ -106,29 +99,28 @@ impl<T: Copy> Form<T> {
             means: self.means.map(&change),
             variances: self.variances.map(&change),
             heights: self.heights.iter().map(heights).collect(),
-            lasting: self.lasting.map(|Lasting { odds, weight }| Lasting {
-                odds: change(odds),
-                weight: change(weight),
-            }),
+            lasting: self.lasting.map(&change),
         }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = T> {
         let heights = (self.heights.iter())
             .flat_map(|heights| heights.above.iter().map(|x| x.1).chain([heights.floor]));
-        let lasting = self.lasting.iter().flat_map(|x| [x.odds, x.weight]);
         (self.thresholds.iter().copied())
             .chain(self.cohorts.iter().flat_map(|x| [x.share, x.delay]))
             .chain(self.means)
             .chain(self.variances)
             .chain(heights)
-            .chain(lasting)
+            .chain(self.lasting)
     }
 }
 
 impl Form<f64> {
+    /// For single records, whose heights hold all the strays.
     pub fn at(model: &Model, levels: &Levels, parameters: &[f64]) -> Self {
-        trace(&Tape::default(), model, levels, parameters, false).map(|variable| variable.value)
+        let mut levels = levels.clone();
+        levels.strays.lasting = None;
+        trace(&Tape::default(), model, &levels, parameters, false).map(|variable| variable.value)
     }
 
     pub fn is_possible(&self) -> bool {
@@ -140,7 +132,7 @@ impl Form<f64> {
     #[inline(always)]
     pub fn lasting_odds(&self, kind: usize) -> f64 {
         let [old, new] = self.kinds.suits_lasting(kind).map(f64::from);
-        old * self.lasting[0].odds + new * self.lasting[1].odds
+        old * self.lasting[0] + new * self.lasting[1]
     }
 }
 
@@ -187,7 +179,7 @@ pub(super) fn trace<'t>(
         means,
         variances,
         heights,
-        lasting: tracer.lasting(&weights),
+        lasting: tracer.lasting(),
     }
 }
 
@@ -307,16 +299,17 @@ impl<'t> Tracer<'t, '_> {
         )
     }
 
-    fn lasting(&self, weights: &[Option<Var<'t>>]) -> [Lasting<Var<'t>>; 2] {
+    /// The odds of strays that are old and new at one capture only.
+    fn passing(&self) -> [Var<'t>; 2] {
         let strays = self.levels.strays;
-        let ends = [
-            (strays.old, weights[0]),
-            (strays.new, weights[self.kinds.new]),
-        ];
-        ends.map(|(odds, weight)| Lasting {
-            odds: self.odds(odds) * self.chance(strays.lasting),
-            weight: weight.unwrap_or(self.zero),
-        })
+        [strays.old, strays.new].map(|odds| self.odds(odds) * (-self.chance(strays.lasting) + 1.0))
+    }
+
+    /// So that a single record strays equally often, whatever share of the strays lasts.
+    fn lasting(&self) -> [Var<'t>; 2] {
+        let (strays, [old, new]) = (self.levels.strays, self.passing());
+        let share = self.chance(strays.lasting) / (old + new + 1.0);
+        [strays.old, strays.new].map(|odds| self.odds(odds) * share)
     }
 
     /// The shares of the records at a true level that are written as each level.
@@ -343,10 +336,8 @@ impl<'t> Tracer<'t, '_> {
         shares.push((level, left));
         // These are odds among those caught. As odds in the population, they could stand in for
         // a whole class with a weight near zero.
-        let passing = -self.chance(strays.lasting) + 1.0;
-        for (kind, odds) in [(Kinds::OLD, strays.old), (last, strays.new)] {
-            shares
-                .extend((with_strays && odds.is_some()).then(|| (kind, self.odds(odds) * passing)));
+        if with_strays && (strays.old.is_some() || strays.new.is_some()) {
+            shares.extend([Kinds::OLD, last].into_iter().zip(self.passing()));
         }
         shares
     }

@@ -4,6 +4,7 @@
 //! pass gives every table entry its derivative.
 
 use std::array::from_fn;
+use std::collections::HashMap;
 
 use phenomolt_numerics::vector;
 
@@ -22,12 +23,20 @@ use crate::records::{Numbering, Owner, Records};
 const RECORDS_AT_ONCE: usize = 8;
 const NEGLIGIBLE: f64 = 1e-100;
 
-/// Animals with equal records. Their denominator is a history too, with a negative count.
+/// Each record's day, and the row of its kind in the tables.
+type Entries = Vec<(Day, usize)>;
+
+/// Animals that were caught on the same days, and so share a denominator.
 struct History {
     owner: Owner,
+    caught: Entries,
+    outcomes: Vec<Outcome>,
+}
+
+/// Those of them with equal records.
+struct Outcome {
     count: f64,
-    /// Each record's day, and the row of its kind in the tables.
-    records: Vec<(Day, usize)>,
+    records: Entries,
     /// Whether an animal that always looks old, or always new, could have these records.
     suits_lasting: [bool; 2],
 }
@@ -51,8 +60,16 @@ pub(super) struct Workspace {
     tables: Tables,
     starts: Starts,
     extents: Vec<(i64, usize)>,
+    caught: Products,
+    records: Products,
+}
+
+/// The terms of one sum over the lattice, and where its records are in the tables.
+#[derive(Default)]
+struct Products {
     offsets: Vec<usize>,
-    products: Vec<Lanes>,
+    terms: Vec<Lanes>,
+    sum: f64,
 }
 
 impl Class {
@@ -80,7 +97,7 @@ impl Histories {
                     .map(|row| vec![row]),
             );
         }
-        let mut classes = Vec::<(Class, Numbering<_>)>::new();
+        let mut classes = Vec::<(Class, Numbering<_>, HashMap<_, usize>)>::new();
         let mut durations = Numbering::default();
         for rows in animals.iter().filter(|rows| records.count(rows[0]) != 0.0) {
             let (owner, count) = (records.owner(rows[0]), records.count(rows[0]));
@@ -88,32 +105,37 @@ impl Histories {
                 .number(model.duration.signature(owner.pattern as usize))
                 .0;
             classes.resize_with(classes.len().max(number + 1), Default::default);
-            let (class, numbering) = &mut classes[number];
-            for count in [count, -count] {
-                let kind = |row: usize| {
-                    if count > 0.0 {
-                        of_row[row]
-                    } else {
-                        kinds.caught
-                    }
-                };
-                let record = |&row: &usize| (clock.read(records.day[row]), class.row_of(kind(row)));
-                let mut seen: Vec<_> = rows.iter().map(record).collect();
-                seen.sort_unstable();
-                let suits =
-                    |end: usize| rows.iter().all(|&row| kinds.suits_lasting(kind(row))[end]);
-                match numbering.number((owner, seen.clone())) {
-                    (known, false) => class.histories[known].count += count,
-                    (_, true) => class.histories.push(History {
-                        owner,
-                        count,
-                        records: seen,
-                        suits_lasting: from_fn(suits),
-                    }),
-                }
+            let (class, numbering, places) = &mut classes[number];
+            let mut entries = |kind: &dyn Fn(usize) -> usize| {
+                let entry = |&row: &usize| (clock.read(records.day[row]), class.row_of(kind(row)));
+                let mut entries: Entries = rows.iter().map(entry).collect();
+                entries.sort_unstable();
+                entries
+            };
+            let (caught, seen) = (entries(&|_| kinds.caught), entries(&|row| of_row[row]));
+            let (history, is_new) = numbering.number((owner, caught.clone()));
+            if is_new {
+                class.histories.push(History {
+                    owner,
+                    caught,
+                    outcomes: Vec::new(),
+                });
             }
+            let outcomes = &mut class.histories[history].outcomes;
+            let place = *places
+                .entry((history, seen.clone()))
+                .or_insert(outcomes.len());
+            if place == outcomes.len() {
+                let suits = |end: usize| rows.iter().all(|&x| kinds.suits_lasting(of_row[x])[end]);
+                outcomes.push(Outcome {
+                    count: 0.0,
+                    records: seen,
+                    suits_lasting: from_fn(suits),
+                });
+            }
+            outcomes[place].count += count;
         }
-        let mut classes: Vec<Class> = classes.into_iter().map(|(class, _)| class).collect();
+        let mut classes: Vec<Class> = classes.into_iter().map(|(class, ..)| class).collect();
         for class in &mut classes {
             class.histories.sort_by_key(|history| history.owner.pattern);
         }
@@ -207,59 +229,70 @@ impl History {
         step: f64,
         work: &mut Workspace,
     ) {
-        let (sum, log_scale) = self.multiply(work);
-        let later_records = self.records.len() as f64 - 1.0;
-        // A lasting stray is caught again as readily as the class that it looks like.
-        let lasting: [f64; 2] = from_fn(|end| {
-            let (odds, weight) = (form.lasting[end].odds, form.lasting[end].weight);
-            match self.suits_lasting[end] && odds > 0.0 && weight > 0.0 {
-                true if log_scale == 0.0 => odds * weight.powi(later_records as i32),
-                true => odds * (later_records * weight.ln() - log_scale).min(600.0).exp(),
-                false => 0.0,
+        let log_caught = (work.caught).multiply(&self.caught, &work.tables, &work.starts);
+        let (all, mut by_log_caught) = (1.0 + form.lasting[0] + form.lasting[1], 0.0);
+        for outcome in &self.outcomes {
+            let log_sum = (work.records).multiply(&outcome.records, &work.tables, &work.starts);
+            let suits = outcome.suits_lasting.map(f64::from);
+            let lasting = suits[0] * form.lasting[0] + suits[1] * form.lasting[1];
+            let (mut log_chance, mut genuine) = (log_sum - log_caught, 1.0);
+            if lasting > 0.0 {
+                let whole = log_chance.exp() + lasting;
+                (log_chance, genuine) = (whole.ln(), 1.0 - lasting / whole);
+                for (slope, suits) in slopes.lasting.iter_mut().zip(suits) {
+                    *slope += outcome.count * suits / whole;
+                }
             }
-        });
-        let whole = sum + lasting[0] + lasting[1];
-        totals.add(self.owner.unit, self.count * (whole.ln() + log_scale));
-        if self.count > 0.0
-            && let Some(start) = totals.starts.get_mut(self.owner.unit as usize)
-        {
-            *start = work.starts.moments(&work.products, step);
+            totals.add(self.owner.unit, outcome.count * (log_chance - all.ln()));
+            if let Some(start) = totals.starts.get_mut(self.owner.unit as usize) {
+                *start = work.starts.moments(&work.records.terms, step);
+            }
+            if totals.differentiates() {
+                slopes.lasting = slopes.lasting.map(|slope| slope - outcome.count / all);
+                by_log_caught -= outcome.count * genuine;
+                (work.records).hand_back(
+                    outcome.count * genuine,
+                    &mut work.tables,
+                    &mut work.starts,
+                );
+            }
         }
-        if !totals.differentiates() {
-            return;
+        if totals.differentiates() {
+            (work.caught).hand_back(by_log_caught, &mut work.tables, &mut work.starts);
         }
-        let by_whole = self.count / whole;
-        for end in (0..2).filter(|&end| lasting[end] > 0.0) {
-            slopes.lasting[end].odds += by_whole * lasting[end] / form.lasting[end].odds;
-            slopes.lasting[end].weight +=
-                by_whole * lasting[end] * later_records / form.lasting[end].weight;
-        }
-        add_scaled(&mut work.starts.adjoints, &work.products, by_whole);
-        for (node, products) in work.products.chunks(work.starts.length).enumerate() {
-            for offset in &work.offsets {
-                let adjoints = &mut work.tables.adjoints[node * work.tables.node_stride + offset..];
-                add_scaled(adjoints.as_chunks_mut().0, products, by_whole);
+    }
+}
+
+impl Products {
+    /// Adds the derivatives of so many times the log of the sum.
+    #[inline(always)]
+    fn hand_back(&self, times: f64, tables: &mut Tables, starts: &mut Starts) {
+        let factor = times / self.sum;
+        add_scaled(&mut starts.adjoints, &self.terms, factor);
+        for (node, terms) in self.terms.chunks(starts.length).enumerate() {
+            for offset in &self.offsets {
+                let adjoints = &mut tables.adjoints[node * tables.node_stride + offset..];
+                add_scaled(adjoints.as_chunks_mut().0, terms, factor);
             }
         }
     }
 
-    /// Fills `products` and `offsets`. Returns the products' sum, and the log of their scale.
+    /// Returns the log of the sum. `terms` and `sum` keep only a multiple of theirs.
     #[inline(always)]
-    fn multiply(&self, work: &mut Workspace) -> (f64, f64) {
-        let (tables, starts) = (&work.tables, &work.starts);
-        work.offsets.clear();
-        (work.offsets).extend(
-            self.records
+    fn multiply(&mut self, entries: &Entries, tables: &Tables, starts: &Starts) -> f64 {
+        self.offsets.clear();
+        (self.offsets).extend(
+            entries
                 .iter()
                 .map(|&(day, row)| tables.offset(row, day, starts.first)),
         );
-        work.products.clone_from(&starts.shares);
+        self.terms.clone_from(&starts.shares);
         let (mut sum, mut log_scale) = (1.0_f64, 0.0);
-        for (round, offsets) in work.offsets.chunks(RECORDS_AT_ONCE).enumerate() {
+        for (round, offsets) in self.offsets.chunks(RECORDS_AT_ONCE).enumerate() {
             if round > 0 {
                 log_scale += sum.ln();
                 let scale = 1.0 / sum;
-                for product in work.products.as_flattened_mut() {
+                for product in self.terms.as_flattened_mut() {
                     *product = if *product * scale > NEGLIGIBLE {
                         *product * scale
                     } else {
@@ -267,7 +300,7 @@ impl History {
                     };
                 }
             }
-            for (node, products) in work.products.chunks_mut(starts.length).enumerate() {
+            for (node, products) in self.terms.chunks_mut(starts.length).enumerate() {
                 for offset in offsets {
                     let heights = tables.values[node * tables.node_stride + offset..]
                         .as_chunks::<LANES>()
@@ -277,9 +310,10 @@ impl History {
                     }
                 }
             }
-            sum = vector::sum(work.products.as_flattened());
+            sum = vector::sum(self.terms.as_flattened());
         }
-        (sum, log_scale)
+        self.sum = sum;
+        sum.ln() + log_scale
     }
 }
 

@@ -35,7 +35,9 @@ pub(super) struct Occasions {
 pub(super) struct Workspace {
     shares: Shares,
     by_level: Vec<Lanes>,
+    /// By cell, without and with the lasting strays.
     means: Vec<f64>,
+    wholes: Vec<f64>,
     logs: Vec<f64>,
 }
 
@@ -145,9 +147,13 @@ impl Block {
             let heights = &form.heights[kind];
             let above =
                 (heights.above.iter()).map(|&(level, x)| x * work.shares.levels[level][lane]);
-            heights.floor + form.lasting_odds(kind) + above.sum::<f64>()
+            heights.floor + above.sum::<f64>()
         }));
-        work.logs.clone_from(&work.means);
+        work.wholes.clear();
+        (work.wholes).extend(self.cells.iter().zip(&work.means).map(|(cell, mean)| {
+            mean + form.lasting_odds(cell.kind.into()) * work.means[cell.denominator as usize]
+        }));
+        work.logs.clone_from(&work.wholes);
         vector::ln(&mut work.logs);
         for (place, (cell, log)) in self.cells.iter().zip(&work.logs).enumerate() {
             if place != cell.denominator as usize {
@@ -169,22 +175,26 @@ impl Block {
     ) {
         work.by_level.clear();
         work.by_level.resize(work.shares.levels.len(), [0.0; LANES]);
-        for (cell, mean) in self.cells.iter().zip(&work.means) {
+        // Backwards, so that a denominator has heard from its cells.
+        let mut through_strays = 0.0;
+        for (place, cell) in self.cells.iter().enumerate().rev() {
             let (kind, lane) = (usize::from(cell.kind), usize::from(cell.lane) % LANES);
-            let (by_mean, by_heights) = (cell.count / mean, &mut slopes.heights[kind]);
+            let (mut by_mean, caught) =
+                (cell.count / work.wholes[place], cell.denominator as usize);
+            through_strays += by_mean * form.lasting_odds(kind);
+            for (slope, suits) in (slopes.lasting.iter_mut()).zip(form.kinds.suits_lasting(kind)) {
+                *slope += f64::from(suits) * by_mean * work.means[caught];
+            }
+            if place == caught {
+                by_mean += std::mem::take(&mut through_strays);
+            }
+            let by_heights = &mut slopes.heights[kind];
             by_heights.floor += by_mean;
             for (&(level, height), slope) in
                 form.heights[kind].above.iter().zip(&mut by_heights.above)
             {
                 slope.1 += by_mean * work.shares.levels[level][lane];
                 work.by_level[level][lane] += by_mean * height;
-            }
-            for (lasting, suits) in slopes
-                .lasting
-                .iter_mut()
-                .zip(form.kinds.suits_lasting(kind))
-            {
-                lasting.odds += f64::from(suits) * by_mean;
             }
         }
     }
