@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 
 from phenomolt import DataError
 from phenomolt.inference import summarize
+from phenomolt.results.uncertainty import Draws
 
 
 def autoregressive(seed, chains, draws, correlation):
@@ -36,6 +37,13 @@ def test_matches_arviz(seed, chains, draws, correlation, shift, decimals):
         "ess_tail": pytest.approx(array_stats.ess(values, method="tail", prob=(0.05, 0.95))),
         "r_hat": pytest.approx(array_stats.rhat(values)),
     }
+
+
+@given(seed=st.integers(0, 10_000), draws=st.integers(2, 300), decimals=st.sampled_from([0, 12]))
+def test_estimates_of_columns_match_numpy(seed, draws, decimals):
+    values = np.random.default_rng(seed).normal(size=(draws, 3)).round(decimals)
+    expected = [values.mean(0), values.std(0, ddof=1), *np.quantile(values, [0.05, 0.95], axis=0)]
+    assert Draws(values).summarize(values, 0.9) == pytest.approx(np.array(expected))
 
 
 def test_very_slow_chains_stay_close_to_arviz():

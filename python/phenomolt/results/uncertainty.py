@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from phenomolt import _core
 from phenomolt.arguments import require_level
 from phenomolt.arrays import Floats
 from phenomolt.inference.intervals import normal_reach
@@ -52,15 +53,7 @@ class Draws:
 
     def summarize(self, values: Floats, level: float, link: Link = REAL) -> Floats:
         """(`COLUMNS`, quantity), for values of shape (point, quantity)."""
-        require_level(level)
-        ordered = np.array(values.T, order="C")
-        ordered.sort(axis=1)
-        last = len(values) - 1
-        ends = []
-        for position in (last * (1 - level) / 2, last * (1 + level) / 2):
-            below, above = ordered[:, int(position)], ordered[:, min(int(position) + 1, last)]
-            ends.append(below + position % 1 * (above - below))
-        return np.array([ordered.mean(axis=1), ordered.std(axis=1, ddof=min(last, 1)), *ends])
+        return _core.estimate_from_draws(values, require_level(level)).T
 
 
 @dataclass(frozen=True)

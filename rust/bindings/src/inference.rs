@@ -7,6 +7,7 @@ use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2,
     PyReadonlyArray3, PyUntypedArrayMethods,
 };
+use phenomolt_inference::estimate::Estimate;
 use phenomolt_inference::whitening::Whitening;
 use phenomolt_inference::{Objective, Point, ascent, curvature, diagnostics};
 use pyo3::exceptions::PyValueError;
@@ -19,6 +20,7 @@ use crate::xla;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Handle>()?;
     module.add_function(wrap_pyfunction!(climb, module)?)?;
+    module.add_function(wrap_pyfunction!(estimate_from_draws, module)?)?;
     module.add_function(wrap_pyfunction!(hessian, module)?)?;
     module.add_function(wrap_pyfunction!(python_density, module)?)?;
     module.add_function(wrap_pyfunction!(summarize_draws, module)?)?;
@@ -100,6 +102,30 @@ fn hessian<'py>(
     Ok((matrix, found.skews.into_pyarray(py)))
 }
 
+fn require_summarizable(draws: usize, level: f64) -> PyResult<()> {
+    require(draws > 0, "there are no draws to summarise")?;
+    require(level > 0.0 && level < 1.0, "level must lie between 0 and 1")
+}
+
+/// The mean, SD and interval of each quantity, from an array of shape (draw, quantity).
+#[pyfunction]
+fn estimate_from_draws<'py>(
+    py: Python<'py>,
+    draws: PyReadonlyArray2<'py, f64>,
+    level: f64,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    let draws = draws.as_array();
+    require_summarizable(draws.nrows(), level)?;
+    let rows: Vec<[f64; 4]> = py.detach(|| {
+        let quantities = draws.columns().into_iter();
+        let estimates = quantities.map(|quantity| Estimate::of(&quantity.to_vec(), level));
+        estimates
+            .map(|e| [e.mean, e.sd, e.lower, e.upper])
+            .collect()
+    });
+    Ok(Array2::from(rows).into_pyarray(py))
+}
+
 /// Seven statistics for each quantity, from an array of shape (quantity, chain, draw).
 #[pyfunction]
 fn summarize_draws<'py>(
@@ -109,14 +135,26 @@ fn summarize_draws<'py>(
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let draws = draws.as_array();
     let (_, chains, length) = draws.dim();
-    require(chains * length > 0, "there are no draws to summarise")?;
-    require(level > 0.0 && level < 1.0, "level must lie between 0 and 1")?;
+    require_summarizable(chains * length, level)?;
     let rows: Vec<[f64; 7]> = py.detach(|| {
         let summaries = draws.outer_iter().map(|quantity| {
             let quantity = quantity.as_standard_layout();
-            let s = diagnostics::summarize(quantity.as_slice().unwrap_or_default(), chains, level);
+            let found =
+                diagnostics::summarize(quantity.as_slice().unwrap_or_default(), chains, level);
+            let Estimate {
+                mean,
+                sd,
+                lower,
+                upper,
+            } = found.estimate;
             [
-                s.mean, s.sd, s.lower, s.upper, s.ess_bulk, s.ess_tail, s.r_hat,
+                mean,
+                sd,
+                lower,
+                upper,
+                found.ess_bulk,
+                found.ess_tail,
+                found.r_hat,
             ]
         });
         summaries.collect()

@@ -8,13 +8,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use phenomolt_numerics::vector::dot;
 
+use crate::estimate::{Estimate, moments, quantile, sort_key};
+
 /// What the draws of one quantity say. Diagnostics that the draws cannot support are NaN.
 #[derive(Clone, Copy, Debug)]
 pub struct Summary {
-    pub mean: f64,
-    pub sd: f64,
-    pub lower: f64,
-    pub upper: f64,
+    pub estimate: Estimate,
     pub ess_bulk: f64,
     pub ess_tail: f64,
     pub r_hat: f64,
@@ -26,23 +25,15 @@ const MIN_DRAWS: usize = 4;
 /// probability `level`.
 pub fn summarize(draws: &[f64], chains: usize, level: f64) -> Summary {
     let ranked = rank(draws);
-    let is_constant = ranked[0].0 == ranked[draws.len() - 1].0;
-    let (mean, variance) = if is_constant {
-        (draws[0], 0.0)
-    } else {
-        moments(draws)
-    };
+    let estimate = Estimate::with_order_statistics(draws, level, |rank| ranked[rank].0);
     let mut summary = Summary {
-        mean,
-        sd: variance.sqrt(),
-        lower: quantile(&ranked, 0.5 - 0.5 * level),
-        upper: quantile(&ranked, 0.5 + 0.5 * level),
+        estimate,
         ess_bulk: f64::NAN,
         ess_tail: f64::NAN,
         r_hat: f64::NAN,
     };
     let length = draws.len() / chains;
-    if is_constant || length < MIN_DRAWS || mean.is_nan() {
+    if estimate.sd == 0.0 || length < MIN_DRAWS || estimate.mean.is_nan() {
         return summary;
     }
 
@@ -53,7 +44,7 @@ pub fn summarize(draws: &[f64], chains: usize, level: f64) -> Summary {
         .copied()
         .collect();
     let [low, high] = [0.05, 0.95].map(|probability| {
-        let cut = quantile(&ranked, probability);
+        let cut = quantile(draws.len(), probability, |rank| ranked[rank].0);
         let is_below = split.iter().map(|&draw| f64::from(draw <= cut));
         Chains::new(is_below.collect(), half).effective_size()
     });
@@ -74,12 +65,7 @@ pub fn summarize(draws: &[f64], chains: usize, level: f64) -> Summary {
 type Ranked = (f64, usize);
 
 fn rank(draws: &[f64]) -> Vec<Ranked> {
-    // Integers in the order of `f64::total_cmp` sort about twice as fast as the floats do.
-    let key = |draw: f64| {
-        let bits = draw.to_bits() as i64;
-        bits ^ ((bits >> 63) & i64::MAX)
-    };
-    let mut keys: Vec<(i64, usize)> = draws.iter().map(|&draw| key(draw)).zip(0..).collect();
+    let mut keys: Vec<(i64, usize)> = draws.iter().map(|&draw| sort_key(draw)).zip(0..).collect();
     keys.sort_unstable_by_key(|&(key, _)| key);
     keys.into_iter()
         .map(|(_, place)| (draws[place], place))
@@ -97,23 +83,6 @@ fn fold(mut ranked: Vec<Ranked>) -> Vec<Ranked> {
     ranked[..middle].reverse();
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
     ranked
-}
-
-fn quantile(ranked: &[Ranked], probability: f64) -> f64 {
-    let place = probability * (ranked.len() - 1) as f64;
-    let (below, above) = (ranked[place as usize].0, ranked[place.ceil() as usize].0);
-    if below == above {
-        below
-    } else {
-        below + place.fract() * (above - below)
-    }
-}
-
-fn moments(values: &[f64]) -> (f64, f64) {
-    let count = values.len() as f64;
-    let mean = values.iter().sum::<f64>() / count;
-    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-    (mean, squares / (count - 1.0))
 }
 
 /// Equation 14, in the order of the draws. Ties share their mean rank.

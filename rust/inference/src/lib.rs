@@ -3,6 +3,7 @@
 pub mod ascent;
 pub mod curvature;
 pub mod diagnostics;
+pub mod estimate;
 pub mod whitening;
 
 /// A log density as an optimiser calls it: it writes the gradient and returns the value, or an

@@ -55,9 +55,10 @@ pub struct Eigen {
 /// Of a symmetric matrix, unless it is not finite. Only its lower triangle is read.
 pub fn symmetric_eigen(matrix: &[f64], size: usize) -> Option<Eigen> {
     let found = square(matrix, size).self_adjoint_eigen(Side::Lower).ok()?;
+    let values: Vec<f64> = found.S().column_vector().iter().copied().collect();
     let rows = found.U().row_iter();
-    Some(Eigen {
-        values: found.S().column_vector().iter().copied().collect(),
+    values.iter().all(|value| value.is_finite()).then(|| Eigen {
+        values,
         vectors: rows.flat_map(|row| row.iter().copied()).collect(),
     })
 }

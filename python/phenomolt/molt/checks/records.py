@@ -87,7 +87,7 @@ def _shared_id(records: Records, seen: Observations) -> Iterator[Finding]:
 
 
 def _falling_scores(seen: Observations, timing: MoltTiming) -> Iterator[Finding]:
-    scored = seen.is_scored
+    scored = np.flatnonzero(seen.is_scored)
     days, scores = seen.day[scored] - timing.start[0, seen.pattern[scored]], seen.score[scored]
     if len(days) < 3:
         return

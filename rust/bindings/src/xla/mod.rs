@@ -93,10 +93,10 @@ unsafe fn execute(frame: &abi::CallFrame) -> Outcome<()> {
 }
 
 /// One buffer to read and two to write. XLA lets them overlap if a caller asks for aliasing.
-unsafe fn borrow_apart<T>(
+unsafe fn borrow_apart<'call, T>(
     buffers: [&abi::Buffer; 3],
     dtype: c_int,
-) -> Outcome<(&[T], &mut [T], &mut [T])> {
+) -> Outcome<(&'call [T], &'call mut [T], &'call mut [T])> {
     // SAFETY: the buffers come from XLA, and no reference is made until they are known to be apart.
     unsafe {
         let [input, first, second] = buffers.map(|buffer| contents::<T>(buffer, dtype));
