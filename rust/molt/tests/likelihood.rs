@@ -1,7 +1,6 @@
 //! The fast likelihood against a slow, obvious twin, and its gradient against finite differences.
 
 use phenomolt_model::Predictor;
-use phenomolt_model::Predictor;
 use phenomolt_molt::Weight::{Estimated, One, Zero};
 use phenomolt_molt::{
     Capture, Likelihood, Model, Recaptures, Records, SEEN_ONCE, Variation, Weight, class,
