@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
-from phenomolt import DataError, hsmm
+from phenomolt import DataError, hsmm, load
 from phenomolt.hsmm.data.reading import read
 from phenomolt.hsmm.fitting.observations import Observations
 from phenomolt.hsmm.fitting.options import FitOptions
@@ -41,12 +41,14 @@ EMISSIONS = {
     ),
     "student_t": ("y", "student_t", {"location": [0, 5], "scale": [1, 2], "df": [3, 6]}),
     "gamma": ("y", "gamma", {"mean": [0.5, 6], "shape": [0.8, 4]}),
+    "weibull": ("y", "weibull", {"scale": [0.5, 6], "shape": [0.8, 3]}),
     "beta": (
         "y",
         "beta",
         {"mean": [0.2, 0.7], "precision": [5, 12], "zero": [0.2, 0.03], "one": [0.02, 0.1]},
     ),
     "von_mises": ("y", "von_mises", {"mean": [-0.5, 3], "concentration": [2, 40]}),
+    "wrapped_cauchy": ("y", "wrapped_cauchy", {"mean": [-0.5, 3], "concentration": [0.5, 0.9]}),
     "categorical": (
         "y",
         "categorical",
@@ -102,6 +104,8 @@ def scipy_log_density(name, y, p):
             return stats.t.logpdf(y, p["df"], p["location"], p["scale"])
         case "gamma":
             return stats.gamma.logpdf(y, p["shape"], scale=p["mean"] / p["shape"])
+        case "weibull":
+            return stats.weibull_min.logpdf(y, p["shape"], scale=p["scale"])
         case "beta":
             inside = stats.beta.pdf(y, p["mean"] * p["precision"], (1 - p["mean"]) * p["precision"])
             return np.log(
@@ -111,6 +115,8 @@ def scipy_log_density(name, y, p):
             )
         case "von_mises":
             return stats.vonmises.logpdf(y, p["concentration"], p["mean"])
+        case "wrapped_cauchy":
+            return stats.wrapcauchy.logpdf((y - p["mean"]) % (2 * np.pi), p["concentration"])
         case "categorical":
             return np.log([p["p"][["ice", "land", "sea"].index(level)] for level in y])
     return stats.logistic.logpdf(y, p["location"], p["scale"])
@@ -291,3 +297,64 @@ def test_a_models_own_description_rebuilds_it(name):
     assert hsmm.Model(**{name: getattr(model, name) for name in names}).parameters == pytest.approx(
         model.parameters
     )
+
+
+@pytest.mark.parametrize("name", [name for name in EMISSIONS if name != "custom"])
+def test_a_saved_fit_keeps_its_family(name, tmp_path):
+    truth = emission_model(name)
+    table, other = (truth.simulate(200, seed=seed) for seed in (1, 2))
+    fit = hsmm.fit(table, init=truth)
+    loaded = load(fit.save(tmp_path / "fit.phenomolt"))
+    assert loaded.model.channels == truth.channels
+    assert loaded.summary().equals(fit.summary())
+    assert loaded.decode(other).equals(fit.decode(other))
+
+
+def test_simulated_steps_and_turns_follow_scipys_distributions():
+    emissions = {
+        "step": {"scale": [2], "shape": [0.7]},
+        "turn": {"mean": [3], "concentration": [0.6]},
+    }
+    model = hsmm.Model(channels={"step": "weibull", "turn": "wrapped_cauchy"}, emissions=emissions)
+    steps, turns = model.simulate(20_000, seed=1)["step", "turn"].to_numpy().T
+    assert stats.kstest(steps, stats.weibull_min(0.7, scale=2).cdf).pvalue > 0.01
+    assert stats.kstest((turns - 3) % (2 * np.pi), stats.wrapcauchy(0.6).cdf).pvalue > 0.01
+    assert abs(turns).max() <= np.pi
+
+
+@pytest.mark.parametrize("name", ["weibull", "wrapped_cauchy"])
+def test_a_stuck_sensor_is_held_at_the_floor(name):
+    table = emission_model(name).simulate(400, seed=1)
+    stuck = pl.when(pl.col("time").is_between(100, 180)).then(1.5).otherwise("y").alias("y")
+    fit = hsmm.fit(table.with_columns(stuck), channels={"y": name}, states=3, sojourn="geometric")
+    assert "variance_floor" in [warning.code for warning in fit.warnings]
+
+
+def test_the_elks_steps_and_turns_reach_a_maximum_of_a_plain_forward_algorithm(shared):
+    elk = pl.read_csv(shared / "data/movement/elk.csv").with_columns(
+        pl.col("step").replace(0, None)
+    )
+    channels = {"step": "weibull", "angle": "wrapped_cauchy"}
+    fit = hsmm.fit(elk, channels=channels, states=2, sojourn="geometric", id="id", tolerance=1e-8)
+
+    def log_likelihood(x):
+        scale, shape, mean, rho, leave = x[:10].reshape(5, 2)
+        moves, total = np.array([[1 - leave[0], leave[0]], [leave[1], 1 - leave[1]]]), 0
+        for animal in elk.partition_by("id"):
+            step, angle = animal["step", "angle"].to_numpy().T[..., None]
+            steps = stats.weibull_min.pdf(step, shape, scale=scale)
+            angles = stats.wrapcauchy.pdf((angle - mean) % (2 * np.pi), rho)
+            ahead = np.array([x[10], 1 - x[10]])
+            for densities in np.nan_to_num(steps, nan=1) * np.nan_to_num(angles, nan=1):
+                joint = ahead * densities
+                total += np.log(joint.sum())
+                ahead = joint / joint.sum() @ moves
+        return total
+
+    step, angle = fit.model.emissions.values()
+    ours = np.hstack([*step.values(), *angle.values(), fit.model.stays["p"], fit.model.initial[0]])
+    assert fit.log_likelihood == pytest.approx(log_likelihood(ours), abs=1e-6)
+    assert abs(optimize.approx_fprime(ours, log_likelihood)).max() < 0.5
+    # An encamped elk takes short steps and turns back. An exploring one goes far and straight.
+    assert step["scale"][1] > 5 * step["scale"][0]
+    assert np.cos(angle["mean"]) == pytest.approx([-1, 1], abs=0.1)

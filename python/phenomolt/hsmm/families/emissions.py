@@ -148,6 +148,19 @@ _TABLE = (
         ],
         precisions=("shape",),
     ),
+    ChannelFamily(
+        name="weibull",
+        spoken="Weibull",
+        links={"scale": POSITIVE, "shape": POSITIVE},
+        support=_ABOVE_ZERO,
+        sample=lambda random, size, scale, shape: scale * random.weibull(shape, size),
+        # The log of a value has an sd of 1.28 / shape.
+        constraints=lambda seen: [
+            positive(seen.mean, 1e-200, prior_width=3),
+            positive(1.5, 1e-2, min(1.28 / seen.smallest_sd, 1e4)),
+        ],
+        precisions=("shape",),
+    ),
     Inflated(
         name="beta",
         spoken="beta",
@@ -174,6 +187,22 @@ _TABLE = (
         constraints=lambda seen: [
             seen.direction(),
             positive(1, 1e-4, min(seen.most_precision, _MOST_PRECISION)),
+        ],
+        precisions=("concentration",),
+    ),
+    ChannelFamily(
+        name="wrapped_cauchy",
+        spoken="wrapped Cauchy",
+        aliases=("wrappedcauchy", "wrpcauchy"),
+        links={"mean": REAL, "concentration": FRACTION},
+        support=_ANGLES,
+        # Before it is wrapped, the Cauchy distribution has a scale of -log(concentration).
+        sample=lambda random, size, mean, concentration: np.angle(
+            np.exp(1j * (mean - np.log(concentration) * random.standard_cauchy(size)))
+        ),
+        constraints=lambda seen: [
+            seen.direction(),
+            probability(0.5, most=np.exp(-seen.smallest_sd / 2)),
         ],
         precisions=("concentration",),
     ),

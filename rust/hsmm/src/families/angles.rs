@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use crate::channels::{Estimate, Observations, Sufficient};
+use crate::channels::{Estimate, Observations, Pointwise, Sufficient};
 use crate::dual::Dual;
 
 /// The direction of the mean unit vector, on the turn of the circle nearest to `near`.
@@ -72,5 +72,34 @@ fn ln_bessel(x: Dual) -> Dual {
         sum.ln()
     } else {
         sum.ln() + x - (x * TAU).ln() / 2.0
+    }
+}
+
+/// mean, logit concentration
+pub struct WrappedCauchy;
+
+impl Pointwise for WrappedCauchy {
+    const SIZE: usize = 2;
+
+    fn features(angle: f64) -> [f64; 2] {
+        [angle.cos(), angle.sin()]
+    }
+
+    /// (1 - ρ²) / 2π over 1 + ρ² - 2ρ cos(y - mean), in a form that stays precise as ρ nears 1.
+    fn log_density(point: &[Dual]) -> impl Fn([f64; 2]) -> Dual {
+        let (mean_cos, mean_sin) = (point[0].cos(), point[0].sin());
+        let (rho, ln_gap) = (point[1].ln_logistic().exp(), (-point[1]).ln_logistic());
+        let (constant, squared_gap) = (ln_gap + (rho + 1.0).ln() - TAU.ln(), (ln_gap * 2.0).exp());
+        move |[cos, sin]| {
+            let (across, up) = (mean_cos - cos, mean_sin - sin);
+            constant - (squared_gap + rho * (across * across + up * up)).ln()
+        }
+    }
+
+    /// The concentration is the length of the mean unit vector.
+    fn estimate(means: [f64; 2], coordinates: &mut [f64]) {
+        let length = mean_length(means);
+        coordinates[0] = mean_direction(means, coordinates[0]);
+        coordinates[1] = (length / (1.0 - length)).ln();
     }
 }

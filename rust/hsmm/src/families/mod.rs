@@ -9,7 +9,7 @@ mod positive;
 mod proportions;
 mod student;
 
-use crate::channels::{Channel, Observations, sufficient};
+use crate::channels::{Channel, Observations, pointwise, sufficient};
 
 type Build = fn(Observations) -> Box<dyn Channel>;
 
@@ -23,6 +23,8 @@ const FAMILIES: &[(&str, Build)] = &[
     ("poisson", sufficient::<counts::Poisson>),
     ("student_t", student::channel),
     ("von_mises", sufficient::<angles::VonMises>),
+    ("weibull", pointwise::<positive::Weibull>),
+    ("wrapped_cauchy", pointwise::<angles::WrappedCauchy>),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {

@@ -1,6 +1,8 @@
 //! Families of numbers above zero.
 
-use crate::channels::{Estimate, Observations, Sufficient};
+use std::f64::consts::PI;
+
+use crate::channels::{Estimate, Observations, Pointwise, Sufficient};
 use crate::dual::Dual;
 
 /// ln mean, ln shape
@@ -34,5 +36,32 @@ impl Sufficient for Gamma {
         coordinates[0] = mean.ln();
         coordinates[1] = ((1.0 + (1.0 + 4.0 * gap / 3.0).sqrt()) / (4.0 * gap)).ln();
         Estimate::Rough
+    }
+}
+
+/// ln scale, ln shape
+pub struct Weibull;
+
+impl Pointwise for Weibull {
+    const SIZE: usize = 2;
+
+    fn features(value: f64) -> [f64; 2] {
+        [value.ln(), value.ln().powi(2)]
+    }
+
+    fn log_density(point: &[Dual]) -> impl Fn([f64; 2]) -> Dual {
+        let (ln_scale, ln_shape, shape) = (point[0], point[1], point[1].exp());
+        move |[ln_value, _]| {
+            let ln_cumulative_hazard = -shape * (ln_scale - ln_value);
+            ln_shape - ln_value + ln_cumulative_hazard - ln_cumulative_hazard.exp()
+        }
+    }
+
+    /// The log of a value follows a Gumbel distribution, whose moments give both.
+    fn estimate([mean, mean_square]: [f64; 2], coordinates: &mut [f64]) {
+        const EULER_GAMMA: f64 = 0.577_215_664_901_532_9;
+        let shape = PI / (6.0 * (mean_square - mean * mean).max(1e-12)).sqrt();
+        coordinates[0] = mean + EULER_GAMMA / shape;
+        coordinates[1] = shape.ln();
     }
 }
