@@ -102,3 +102,22 @@ def test_a_users_family_can_be_sampled_on_threads(switching):
     assert one["y.mean[1]"].mean() == pytest.approx(
         table.filter(pl.col("state") == 1)["y"].mean(), abs=0.05
     )
+
+
+def test_a_vague_direction_is_sampled_on_one_turn_of_the_circle():
+    angles = np.random.default_rng(1).vonmises(3, 0.5, 20)
+    fit = hsmm.fit(
+        pl.DataFrame({"turn": angles}),
+        channels={"turn": "von_mises"},
+        states=1,
+        fixed={"turn.concentration": 0.15},
+        **QUICK | {"draws": 4000},
+    )
+    # Under a uniform prior on the circle, the mean's posterior is von Mises too.
+    resultant = np.exp(1j * angles).sum()
+    exact = stats.vonmises(0.15 * abs(resultant), np.angle(resultant))
+    draws = fit.draws["turn.mean[1]"].to_numpy()
+    assert np.quantile(draws, [0.1, 0.5, 0.9]) == pytest.approx(
+        exact.ppf([0.1, 0.5, 0.9]), abs=0.15
+    )
+    assert np.ptp(draws) < 2 * np.pi + 1.5

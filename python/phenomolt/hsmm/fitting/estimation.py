@@ -22,6 +22,9 @@ from phenomolt.inference import maximize
 from phenomolt.modeling.estimation import Sample, sample_posterior
 from phenomolt.modeling.target import Peak, Target
 
+# A soft wall adds as much to a prior as a quarter of a radian more would.
+_HALF_TURN = np.pi - 0.25
+
 
 @dataclass(eq=False, repr=False)
 class Fitted:
@@ -101,10 +104,11 @@ def _on_first_turn(spec: Specification, coordinates: Floats) -> Floats:
 
 
 def _centred_on_turn(spec: Specification, maximum: Floats) -> Specification:
-    """A circle has no middle, so the prior of an angle is centred where its maximum is."""
+    """A circle has no middle, so the prior of an angle covers the one turn about its maximum."""
     constraints = spec.constraints.copy()
     for at in _directions(spec):
-        constraints[at] = constraints[at]._replace(centre=maximum[at])
+        lower, upper = maximum[at] - _HALF_TURN, maximum[at] + _HALF_TURN
+        constraints[at] = constraints[at]._replace(lower=lower, centre=maximum[at], upper=upper)
     return replace(spec, constraints=constraints)
 
 
