@@ -326,3 +326,49 @@ def test_a_saved_stay_cannot_exhaust_the_memory(tmp_path):
     saved.settings["sojourns"][0]["shortest"] = 10**9
     with pytest.raises(DataError, match="sojourn is impossible"):
         load(storage.save(saved, tmp_path / "fit"))
+
+
+def test_every_call_that_reads_a_table_takes_encoding_and_missing(switching, tmp_path):
+    clean = switching.simulate(60, seed=1).with_columns(id=pl.lit("Nerpa №1"))
+    coded = clean.with_columns(y=pl.when(pl.col("time") == 7).then(-999).otherwise("y"))
+    clean = coded.with_columns(pl.col("y").replace(-999, None))
+    (path := tmp_path / "tags.csv").write_bytes(coded.write_csv().encode("cp1251"))
+    reading = {"id": "id", "encoding": "cp1251", "missing": [-999]}
+    with pytest.raises(DataError, match="missing"):
+        hsmm.fit(path, init=switching, encoding="cp1251")
+    expected = hsmm.fit(clean, init=switching, id="id")
+    fit = hsmm.fit(path, init=switching, **reading)
+    assert fit.log_likelihood == pytest.approx(expected.log_likelihood)
+    assert list(hsmm.fit_each(path, init=switching, **reading)) == [("Nerpa №1", 2)]
+    assert switching.log_likelihood(path, **reading) == pytest.approx(
+        switching.log_likelihood(clean)
+    )
+    for decoded in (
+        switching.decode(path, **reading),
+        fit.decode(path),
+        expected.decode(path, **reading),
+    ):
+        assert decoded["id", "y"].equals(clean["id", "y"])
+
+
+def test_ids_and_levels_that_differ_in_their_kind_of_space_are_the_same():
+    words = ["sea ice", "sea\u00a0ice", "land", "land"] * 5
+    table = pl.DataFrame({"id": ["seal 1", "seal\u00a01"] * 10, "place": words})
+    fit = hsmm.fit(table, channels={"place": "categorical"}, states=1, id="id")
+    assert fit.decode()["id"].unique().to_list() == ["seal 1"]
+    assert fit.model.emissions["place"]["levels"] == ["land", "sea ice"]
+
+
+def test_a_step_that_is_a_plain_number_keeps_times_from_being_taken_for_dates(switching, tmp_path):
+    table = switching.simulate(60, seed=1).with_columns(pl.col("time") + 44_000)
+    fit = hsmm.fit(table, init=switching, time="time", step=1)
+    loaded = load(fit.save(tmp_path / "fit.phenomolt"))
+    assert loaded.decode(table)["time"].equals(table["time"])
+
+
+def test_new_data_may_lack_a_column_that_the_fitted_data_had(switching):
+    table = switching.simulate(60, animals=2, seed=1)
+    fit, first = hsmm.fit(table, init=switching, id="id"), table.filter(id=1)
+    assert fit.decode(first.drop("id"), id=None).equals(fit.decode(first).drop("id"))
+    with pytest.raises(DataError, match="only with `new_data`"):
+        fit.decode(id="id")
