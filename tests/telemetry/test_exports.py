@@ -169,7 +169,7 @@ def test_timelines_of_every_kind_start_at_midnight():
         histogram("Percent", "03:10:00 01-Mar-2020", [None] * 3 + [40] * 21),
         histogram("TwentyMinTimeline", "00:00:00 02-Mar-2020", [0] * 10 + [1] * 62),
         histogram("Percent", "00:00:00 03-Mar-2020", [10] * 24),
-        histogram("1Percent", "00:00:00 03-Mar-2020", [13] * 24),
+        histogram("\uff11Percent.", "00:00:00 03-Mar-2020", [13] * 24),
         histogram("TAD", "00:00:00 04-Mar-2020", [50] * 14),
     ]
     table = telemetry.prepare(percent_dry=pl.concat(days, how="diagonal_relaxed"))
@@ -230,6 +230,12 @@ def test_earlier_results_in_a_folder_are_not_data(out, tmp_path):
     swim([*range(40), 39]).write_csv(tmp_path / "fixes.csv")
     assert main(["track", str(tmp_path), "--out", str(tmp_path / out), "--no-report"]) == 0
     assert telemetry.prepare(tmp_path).fixes.height == 41
+
+
+def test_a_file_that_is_named_is_not_read_again(tmp_path):
+    swim().with_columns(quality=3).write_csv(tmp_path / "fixes.csv")
+    table = telemetry.prepare(tmp_path, gps=tmp_path / "fixes.csv")
+    assert table.account.rows() == [("gps", 73, "kept, with the error of GPS")]
 
 
 def test_overlapping_downloads_count_each_fix_once(tmp_path):

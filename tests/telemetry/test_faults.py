@@ -162,6 +162,11 @@ def test_encoding_and_missing_reach_every_table(tmp_path, capsys):
         assert pl.read_csv(capsys.readouterr().out.encode(), try_parse_dates=True).equals(table)
 
 
+def test_percentages_may_have_their_sign():
+    readings = telemetry.read_percent_dry(swim([0, 1]).with_columns(pct_dry=pl.lit("40 %")))
+    assert readings["percent_dry"].to_list() == [40, 40]
+
+
 def test_ids_that_look_alike_are_one_animal():
     readings = swim(id="seal\u00a0 1").with_columns(percent_dry=50)
     assert telemetry.prepare(gps=swim(id="seal 1"), percent_dry=readings).animals.height == 1

@@ -21,6 +21,8 @@ _TABLE_SUFFIX = re.compile(r"(?i)\.(csv|[tp]sv|txt|tab|dat|parquet|xls[xm]?|ods)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATA_WORDS = {"argos", "locations", "gps", "dry", "dive", "dives", "histos", "behavior"}
 _DEPLOYMENT_WORDS = {"deployment", "deployments", "reference"}
+# Most files from the Wildlife Computers portal have these, whatever they hold.
+_PORTAL = ("deployid", "ptt", "instr")
 # The columns of the Wildlife Computers files that repeat the fixes of -Locations, the best first:
 # -FastGPS, -Argos, -RawArgos and -All.
 _REPEATING = [
@@ -130,7 +132,7 @@ class Export:
                 raise DataError(str(error)) from error
             return self._skip(file, f"cannot be read ({error})", is_doubtful=not is_text)
         names = _contents(stream, words, self._options.where)
-        if not names and not stream.has("deployid", "ptt", "instr"):
+        if not names and not stream.has(*_PORTAL):
             remark = f"has the columns {listing(stream.table.names, 8)}"
             return self._skip(file, remark, is_doubtful=not is_text)
         return [replace(stream, name=name) for name in names]
@@ -140,8 +142,8 @@ class Export:
         needed = []
         for stream in streams:
             file = str(stream.file)
-            if getattr(self._options, stream.name) is not None:
-                self._skip(file, f"gives way to the `{stream.name}` that was named")
+            if getattr(self._options, stream.name) is not None or self._is_named(stream):
+                self._skip(file, "gives way to a table that was named")
             elif _is_combined(streams) and any(
                 own and not _is_combined(own) and _channel(stream) in map(_channel, own)
                 for own in found.values()
@@ -150,6 +152,13 @@ class Export:
             else:
                 needed.append(stream)
         return needed
+
+    def _is_named(self, stream: Stream) -> bool:
+        """Whether the user gave this file of fixes as the other kind."""
+        given = self._options.gps if stream.name == "argos" else self._options.argos
+        sources = given if isinstance(given, list | tuple) else [given]
+        paths = [Path(source).resolve() for source in sources if isinstance(source, str | Path)]
+        return _channel(stream) == "fixes" and (self._folder / str(stream.file)).resolve() in paths
 
     def _skip(self, file: str, remark: str, is_doubtful: bool = False) -> list[Stream]:
         self._remarks[file] = remark
@@ -199,13 +208,12 @@ def _contents(stream: Stream, words: set[str], where: pl.Expr | str | None) -> l
         return ["dives"]
     if stream.bins and has("dives", "time"):
         return ["percent_dry", "dives"] if has("dives", "kind") else ["dives"]
+    is_named = bool(words & {"dive", "dives", "histos"}) and not stream.has(*_PORTAL)
     # Many files have a `count` of messages.
     is_count = tables.fold(replace(stream, name="dives").find("dives") or "") == "count"
-    means_dives = not is_count or has("dives", "bin") or bool(words & {"dive", "dives", "histos"})
+    means_dives = not is_count or has("dives", "bin") or is_named
     # The files of other sensors give a nearby fix with each reading.
-    is_sensor = stream.has("location_quality", "instr") and any(
-        map(stream.has, ["depthsensor", "source"])
-    )
+    is_sensor = stream.has(*_PORTAL, "depthsensor")
     has_errors = has("argos", "quality") or has("argos", "semi_major") or "argos" in words
     is_argos = has_errors and ("gps" not in words or has("argos", "kind", "quality"))
     fixes = "argos" if is_argos else "gps"
@@ -215,7 +223,7 @@ def _contents(stream: Stream, words: set[str], where: pl.Expr | str | None) -> l
         "dives": has("dives", "dives") and means_dives,
     }
     names = [name for name in TABLES if holds.get(name) and has(name, "time")]
-    if has("deployments", "id") and not stream.has("deployid", "ptt", "instr"):
+    if has("deployments", "id") and not stream.has(*_PORTAL):
         if words & _DEPLOYMENT_WORDS and not (names and _repeats_ids(stream)):
             return ["deployments"]
         is_dated = (replace(stream, name="deployments").find("start") or "").lower()[:6] == "deploy"

@@ -33,7 +33,7 @@ _SPELLINGS = {
     "latitude": "latitude lat location-lat",
     "x": "x easting",
     "y": "y northing",
-    "quality": "quality lc argos:lc argos_lc location_class location_quality loc_quality class",
+    "quality": "quality lc argos:lc argos_lc location_class location_quality loc_quality",
     "semi_major": "semi_major error_semimajor_axis smaj argos:semi-major argos_semi_major "
     "semi_major_axis",
     "semi_minor": "semi_minor error_semiminor_axis smin argos:semi-minor argos_semi_minor "
@@ -49,7 +49,8 @@ _SPELLINGS = {
 USUAL_NAMES = {role: spellings.split() for role, spellings in _SPELLINGS.items()}
 TABLES = ("deployments", "argos", "gps", "percent_dry", "dives")
 
-_LABELS = ("id", "tag", "individual", "quality", "kind", "visible", "bin")
+_IDS = ("id", "tag", "individual")
+_KEYWORDS = ("quality", "kind", "bin")
 _BIN_COLUMN = re.compile(r"bin\d+")
 
 
@@ -104,6 +105,8 @@ class Stream:
         usual = USUAL_NAMES[role]
         if role == "id" and self.has("name", "range"):
             usual = ["name"]  # In a Fastloc file, Id numbers the satellites.
+        if role == "quality" and self.has("passdate"):
+            usual = [*usual, "class"]
         with _blamed(self.title):
             if f"{self.name}.{role}" in (self.reading.columns or {}) and self.file is None:
                 return tables.find_column(self.table.names, wanted, role)
@@ -166,11 +169,16 @@ class Stream:
             return self._times(column)
         if role in ("start", "end"):
             return tables.to_timestamps(column, self.reading.date_format)
-        if role not in _LABELS:
+        if role == "percent_dry" and column.dtype == pl.String:
+            column = column.str.strip_suffix("%")
+        if role not in _IDS + _KEYWORDS:
             return tables.to_numbers(column)
         if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary, pl.Object):
             raise DataError(f"Column {column.name!r} holds {column.dtype}, where text is needed.")
-        return (tables.to_labels(column) if role in _LABELS[:3] else column).cast(pl.String)
+        if role in _IDS:
+            return tables.to_labels(column).cast(pl.String)
+        positions, words = tables.factorize(column.cast(pl.String))
+        return words.str.normalize("NFKC").str.strip_chars_end(".").gather(positions)
 
     def _times(self, column: pl.Series) -> pl.Series:
         """The column may hold whole times, or dates or times of day that another completes."""
