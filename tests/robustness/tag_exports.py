@@ -1,6 +1,6 @@
 """A small export with a file of every layout, and a campaign of generated bad input on it.
 
-    python tests/robustness/tag_exports.py --cases 2000
+python tests/robustness/tag_exports.py --cases 2000
 """
 
 import shutil

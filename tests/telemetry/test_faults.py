@@ -37,6 +37,7 @@ def test_a_workbooks_date_and_time_cells_are_joined(shared):
         ({"date": TIME.dt.date(), "time": TIME.dt.time()}, {}),
         ({"date": TIME.dt.truncate("1d"), "time": TIME - TIME.dt.truncate("1d")}, {}),
         ({"date": TIME.dt.epoch("d") + 25_569, "time": TIME.dt.hour() / 24}, {}),
+        ({"date": DAY, "time": ("1900-01-01 " + CLOCK).str.to_datetime("%F %T")}, {}),
         ({"day": DAY, "time": "1899-12-30 " + CLOCK}, {}),
         ({"date": DAY, "when": CLOCK}, {"columns": {"clock": "when"}}),
         ({"Datum": DAY, "time": CLOCK}, {"columns": {"date": "Datum"}}),

@@ -56,6 +56,8 @@ def join(days: pl.Series, clock: pl.Series, format: str | None) -> pl.Series:
 def _text(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Duration:
         column = column.dt.total_nanoseconds().cast(pl.Time, strict=False)
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+    if column.dtype == pl.Datetime and column.dt.year().is_between(1899, 1904).all():
+        column = column.dt.time()
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Date, pl.Datetime):
         return pl.Series(column.name, [""] * column.len(), pl.String)
     return column.cast(pl.String).str.replace(_EPOCH, "")
