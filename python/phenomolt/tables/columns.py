@@ -60,7 +60,9 @@ def find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
     """The position of the header, below any titles and export details."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     # A title may happen to be a column's name, so ties go to the fuller row.
-    evidence = [(count_expected(row, expect), n) for row, n in zip(rows, filled, strict=True)]
+    expected = set(map(fold, expect))
+    matches = [len(expected.intersection(map(fold, row))) for row in rows]
+    evidence = list(zip(matches, filled, strict=True))
     if max(evidence)[0]:
         return evidence.index(max(evidence))
     widest = max(filled)

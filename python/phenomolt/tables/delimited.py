@@ -130,9 +130,11 @@ def _first_lines(content: bytes) -> list[str]:
 
 
 def _find_separator(lines: Sequence[str], expect: Sequence[str]) -> str:
+    expected = list(map(fold, expect))
+
     def likeness_to_header(line: str) -> tuple[int, int]:
         folded = fold(line)
-        return sum(fold(name) in folded for name in expect), sum(map(line.count, _SEPARATORS[:-1]))
+        return sum(name in folded for name in expected), sum(map(line.count, _SEPARATORS[:-1]))
 
     header = max(lines, key=likeness_to_header)
     allowed = [mark for mark in _SEPARATORS if mark in header and (mark, len(expect)) != (" ", 1)]

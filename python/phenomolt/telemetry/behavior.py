@@ -59,7 +59,9 @@ def dive_steps(counts: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, 
 def _log_steps(log: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, list[Finding]]:
     """The dives that start in each step, over the share of it that the messages cover."""
     step = settings.step_length
-    log, findings = _usable(log, "dives", ["id", "time", "dives", "end"])
+    log, findings = _usable(
+        log.with_columns(is_dive="dives"), "dives", ["id", "time", "end", "is_dive"]
+    )
     start, end, time = pl.col("start"), pl.col("end"), pl.col("time")
     spans = log.select("id", start=INSTANT, end=end.dt.epoch("us")).sort("id", "start")
     stretch = (start > end.cum_max().shift() + _SEAM).fill_null(True).cum_sum().over("id")
@@ -132,7 +134,7 @@ def _step_of(instant: pl.Expr, settings: Settings) -> pl.Expr:
 def _usable(table: pl.DataFrame, value: str, keys: list[str]) -> tuple[pl.DataFrame, list[Finding]]:
     """The rows that are complete and no repeat. Tags send each message several times."""
     filled = table.drop_nulls(value)
-    usable = filled.drop_nulls(keys).sort(value).unique(keys, keep="first")
+    usable = filled.drop_nulls(keys).group_by(keys).agg(pl.col(value).min())
     usable = usable.filter(~misdated(usable))
     if usable.height == filled.height:
         return usable, []

@@ -23,7 +23,7 @@ def holds_clock(column: pl.Series) -> bool:
 
 
 def all_at_midnight(times: pl.Series) -> bool:
-    return bool(times.count()) and (times.dt.epoch("us") % DAY == 0).all()
+    return bool(times.count()) and not (times.to_physical() % DAY).max()
 
 
 def find_clock(table: tables.Table) -> str | None:

@@ -175,14 +175,17 @@ def dives_of(stream: Stream) -> pl.DataFrame:
                 "column that tells them apart under 'bin' in `columns`."
             )
         return counts
-    number = tables.to_numbers(counts["bin"].str.extract(r"([0-9]+(?:\.[0-9]+)?)"), strict=False)
+    positions, labels = tables.factorize(counts["bin"])
+    # "<10" comes before "10-20", and ">600" after "600".
+    side = labels.str.head(1).replace_strict({"<": -0.01, ">": 0.01}, default=0.0)
+    number = (labels.str.extract(r"([0-9]+(?:\.[0-9]+)?)").cast(pl.Float64) + side).gather(
+        positions
+    )
     if number.has_nulls():
         odd = counts.filter(number.is_null())
         cited = Citation.of(odd["row"], odd["bin"])
         raise DataError(f"In {stream.title}, bins need numbers to order them by: {cited}.")
-    # "<10" comes before "10-20", and ">600" after "600".
-    side = pl.col("bin").str.head(1).replace_strict({"<": -0.01, ">": 0.01}, default=0.0)
-    return counts.with_columns(bin=side + number)
+    return counts.with_columns(bin=number)
 
 
 def _has_several(table: pl.DataFrame, values: list[str]) -> bool:

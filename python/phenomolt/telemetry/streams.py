@@ -49,6 +49,8 @@ _SPELLINGS = {
 USUAL_NAMES = {role: spellings.split() for role, spellings in _SPELLINGS.items()}
 TABLES = ("deployments", "argos", "gps", "percent_dry", "dives")
 
+# Names that mark a header. The other roles have names, such as x and day, that any title may hold.
+_TELLING = ("id", "time", "longitude", "latitude", "percent_dry", "dives")
 _IDS = ("id", "tag", "individual")
 _KEYWORDS = ("quality", "kind", "bin")
 _BIN_COLUMN = re.compile(r"bin\d+")
@@ -68,7 +70,7 @@ class Stream:
         cls, name: str, source: tables.Source, reading: Reading, file: str | None = None
     ) -> "Stream":
         given = filter(None, (reading.columns or {}).values())
-        expected = [*given, *(spelling for usual in USUAL_NAMES.values() for spelling in usual)]
+        expected = [*given, *(spelling for role in _TELLING for spelling in USUAL_NAMES[role])]
         with _blamed(file or f"the {name} table"):
             table = tables.Table.open(source, expect=expected, encoding=reading.encoding)
         missing = tables.require_missing(reading.missing)
@@ -175,10 +177,12 @@ class Stream:
             return tables.to_numbers(column)
         if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary, pl.Object):
             raise DataError(f"Column {column.name!r} holds {column.dtype}, where text is needed.")
+        positions, values = tables.factorize(column)
         if role in _IDS:
-            return tables.to_labels(column).cast(pl.String)
-        positions, words = tables.factorize(column.cast(pl.String))
-        return words.str.normalize("NFKC").str.strip_chars_end(".").gather(positions)
+            return tables.to_labels(values).cast(pl.String).gather(positions)
+        return (
+            values.cast(pl.String).str.normalize("NFKC").str.strip_chars_end(".").gather(positions)
+        )
 
     def _times(self, column: pl.Series) -> pl.Series:
         """The column may hold whole times, or dates or times of day that another completes."""
