@@ -168,6 +168,13 @@ def test_percentages_may_have_their_sign():
     assert readings["percent_dry"].to_list() == [40, 40]
 
 
+def test_an_error_cites_the_row_of_the_file(tmp_path):
+    rows = ["id,date,time,dives", "a,2020-03-01,03:00,", "", "a,2020-03-01,09:00,4"]
+    (tmp_path / "dives.csv").write_text("\n".join([*rows, "a,2020-03-01,15:00,many"]))
+    with pytest.raises(DataError, match=r"row 4 \('many'\)"):
+        telemetry.prepare(tmp_path)
+
+
 def test_ids_that_look_alike_are_one_animal():
     readings = swim(id="seal\u00a0 1").with_columns(percent_dry=50)
     assert telemetry.prepare(gps=swim(id="seal 1"), percent_dry=readings).animals.height == 1

@@ -5,7 +5,7 @@ import csv
 import gzip
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -23,6 +23,7 @@ MAX_CONVERTED_BYTES = 4 << 30
 SURPLUS = "\0surplus"
 
 _BLOCK_BYTES = 1 << 22
+_KEPT_BLOCKS = 8
 _SNIFFED_CHARACTERS = 4_000
 _SEPARATORS = ",;\t| "
 
@@ -31,9 +32,15 @@ def scan_delimited(
     path: Path, expect: Sequence[str], header: bool, encoding: str | None
 ) -> tuple[pl.LazyFrame, tuple[Finding, ...]]:
     """Every column as text, and SURPLUS; and what a user should know of the decoding."""
-    codec = codecs.lookup(encoding or _guess_encoding(path)).name
+    head = list(islice(_blocks(path, MAX_BYTES), _KEPT_BLOCKS))
+
+    def blocks(limit: int) -> Iterable[bytes]:
+        """A small file is read and unpacked only once."""
+        return head if len(head) < _KEPT_BLOCKS else _blocks(path, limit)
+
+    codec = codecs.lookup(encoding or _guess_encoding(blocks(MAX_BYTES))).name
     errors = "replace" if encoding else "strict"
-    lines = _first_lines(next(_decode(path, codec, errors, MAX_BYTES), b""))
+    lines = _first_lines(next(_decode(head, codec, errors), b""))
     if not any(line.strip() for line in lines):
         raise DataError(f"{path} is empty.")
     if "\0" in lines[0]:
@@ -42,12 +49,12 @@ def scan_delimited(
 
     is_plain = codec.startswith("utf-8") and not (header and separator == " ")
     is_damaged = False
-    for block in _decode(path, codec, errors, MAX_BYTES):
+    for block in _decode(blocks(MAX_BYTES), codec, errors):
         is_plain = is_plain and _is_plain(block, header)
         is_damaged |= not block.isascii() and "\ufffd".encode() in block
     content: Path | bytes = path
     if not is_plain:
-        content = b"".join(_decode(path, codec, errors, MAX_CONVERTED_BYTES))
+        content = b"".join(_decode(blocks(MAX_CONVERTED_BYTES), codec, errors))
         content = re.sub(rb"\r+\n?", b"\n", content)
         if header and (separator == " " or b'"' in content):
             content = _requote(content, separator, path)
@@ -108,9 +115,9 @@ def _blocks(path: Path, limit: int) -> Iterator[bytes]:
             yield block + stream.readline(_BLOCK_BYTES)
 
 
-def _guess_encoding(path: Path) -> str:
+def _guess_encoding(blocks: Iterable[bytes]) -> str:
     # ASCII reads alike in all encodings, so the sample is the first block that has more.
-    sample = next((block for block in _blocks(path, MAX_BYTES) if not block.isascii()), None)
+    sample = next((block for block in blocks if not block.isascii()), None)
     if sample is None:
         return "utf-8"
     import ftfy
@@ -119,13 +126,13 @@ def _guess_encoding(path: Path) -> str:
     return ftfy.guess_bytes(even)[1].removesuffix("-variants")
 
 
-def _decode(path: Path, codec: str, errors: str, limit: int) -> Iterator[bytes]:
-    for text in codecs.iterdecode(_blocks(path, limit), codec, errors):
+def _decode(blocks: Iterable[bytes], codec: str, errors: str) -> Iterator[bytes]:
+    for text in codecs.iterdecode(blocks, codec, errors):
         yield text.removeprefix("\ufeff").encode(errors="replace")
 
 
 def _first_lines(content: bytes) -> list[str]:
-    text = io.StringIO(content[:_BLOCK_BYTES].decode(errors="ignore"), newline=None)
+    text = io.TextIOWrapper(io.BytesIO(content[:_BLOCK_BYTES]), "utf-8", errors="ignore")
     return list(islice(text, 2 * HEADER_SEARCH_ROWS))
 
 

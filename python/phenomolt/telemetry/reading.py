@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from phenomolt import tables
 from phenomolt.findings import Citation, DataError
 from phenomolt.telemetry import clocks
 from phenomolt.telemetry.filtering import ELLIPSE, REASON
@@ -175,12 +174,11 @@ def dives_of(stream: Stream) -> pl.DataFrame:
                 "column that tells them apart under 'bin' in `columns`."
             )
         return counts
-    positions, labels = tables.factorize(counts["bin"])
+    labels = counts["bin"].unique()
     # "<10" comes before "10-20", and ">600" after "600".
     side = labels.str.head(1).replace_strict({"<": -0.01, ">": 0.01}, default=0.0)
-    number = (labels.str.extract(r"([0-9]+(?:\.[0-9]+)?)").cast(pl.Float64) + side).gather(
-        positions
-    )
+    order = labels.str.extract(r"([0-9]+(?:\.[0-9]+)?)").cast(pl.Float64) + side
+    number = counts["bin"].replace_strict(labels, order, return_dtype=pl.Float64)
     if number.has_nulls():
         odd = counts.filter(number.is_null())
         cited = Citation.of(odd["row"], odd["bin"])

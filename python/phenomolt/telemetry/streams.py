@@ -1,7 +1,7 @@
 """A user's table of tag data, whose columns are found by their roles."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,8 +51,6 @@ TABLES = ("deployments", "argos", "gps", "percent_dry", "dives")
 
 # Names that mark a header. The other roles have names, such as x and day, that any title may hold.
 _TELLING = ("id", "time", "longitude", "latitude", "percent_dry", "dives")
-_IDS = ("id", "tag", "individual")
-_KEYWORDS = ("quality", "kind", "bin")
 _BIN_COLUMN = re.compile(r"bin\d+")
 
 
@@ -135,14 +133,20 @@ class Stream:
         names = {role: name for role, name in found.items() if name} | {n: n for n in extra}
         with _blamed(self.title):
             frame, rows = self.table.read(list(dict.fromkeys(names.values())))
-            wanted = pl.lit(True)
+            table = pl.DataFrame({"row": rows} | {role: frame[n] for role, n in names.items()})
+            if "dives" in names:
+                # Most rows of a histogram's 72 bins are blank.
+                table = table.drop_nulls("dives")
             if kinds and "kind" in names:
-                kind = self._cast("kind", frame[names["kind"]])
-                wanted = pl.lit(kind.str.contains(f"(?i){kinds}"))
-                # Blanking the other rows keeps the numbers by which errors cite these.
-                frame = frame.select(pl.when(wanted).then(pl.all()))
-            cast = {role: self._cast(role, frame[name]) for role, name in names.items()}
-        table = pl.DataFrame({"row": rows, **cast}).filter(wanted)
+                table = table.filter(_keywords(table["kind"]).str.contains(f"(?i){kinds}"))
+            try:
+                table = self._cast(table, names)
+            except DataError:
+                # Errors cite positions, so each row must be at its own number.
+                places = pl.repeat(None, rows.max() or 0, dtype=pl.Int64, eager=True)
+                places.scatter(table["row"] - 1, pl.int_range(table.height, eager=True))
+                self._cast(table.select(pl.all().gather(places)), names)
+                raise
         if is_one_animal:
             return table.with_columns(id=pl.lit("1"))
         if not table["id"].count() and self.has("deployid", "ptt"):
@@ -153,8 +157,7 @@ class Stream:
     def labels(self, name: str, rows: pl.Series) -> pl.Series:
         """A column as ids, in these rows."""
         with _blamed(self.title):
-            frame, numbers = self.table.read([tables.find_column(self.table.names, name)])
-            return self._cast("id", frame.to_series()).gather(numbers.search_sorted(rows))
+            return _ids(self._column(tables.find_column(self.table.names, name), rows))
 
     def matches(self, where: pl.Expr | str) -> pl.Series:
         """The numbers of the rows that meet a condition."""
@@ -166,30 +169,31 @@ class Stream:
             columns = {name: frame[own] for name, own in found.items()}
             return rows.filter(tables.filter_mask(where, columns))
 
-    def _cast(self, role: str, column: pl.Series) -> pl.Series:
-        if role == "time":
-            return self._times(column)
-        if role in ("start", "end"):
-            return tables.to_timestamps(column, self.reading.date_format)
-        if role == "percent_dry" and column.dtype == pl.String:
-            column = column.str.strip_suffix("%")
-        if role not in _IDS + _KEYWORDS:
+    def _column(self, name: str, rows: pl.Series) -> pl.Series:
+        frame, numbers = self.table.read([name])
+        places = numbers.search_sorted(rows).cast(pl.Int64).set(rows.is_null(), None)
+        return frame.to_series().gather(places)
+
+    def _cast(self, table: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
+        def cast(role: str, column: pl.Series) -> pl.Series:
+            if role == "time":
+                return self._times(column, table["row"])
+            if role in ("start", "end"):
+                return tables.to_timestamps(column, self.reading.date_format)
+            if role in ("id", "tag", "individual"):
+                return _ids(column)
+            if role in ("quality", "kind", "bin"):
+                return _keywords(column)
+            if role == "percent_dry" and column.dtype == pl.String:
+                column = column.str.strip_suffix("%")
             return tables.to_numbers(column)
-        if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary, pl.Object):
-            raise DataError(f"Column {column.name!r} holds {column.dtype}, where text is needed.")
-        positions, values = tables.factorize(column)
-        if role in _IDS:
-            return tables.to_labels(values).cast(pl.String).gather(positions)
-        return (
-            values.cast(pl.String).str.normalize("NFKC").str.strip_chars_end(".").gather(positions)
+
+        return table.with_columns(
+            cast(role, table[role].alias(name)).alias(role) for role, name in names.items()
         )
 
-    def _times(self, column: pl.Series) -> pl.Series:
+    def _times(self, column: pl.Series, rows: pl.Series) -> pl.Series:
         """The column may hold whole times, or dates or times of day that another completes."""
-
-        def other(name: str) -> pl.Series:
-            return self.table.read([name])[0].to_series()
-
         format = self.reading.date_format
         if clocks.holds_clock(column):
             day = self.find("date")
@@ -198,14 +202,14 @@ class Stream:
                     f"Column {column.name!r} holds only times of day. Name the column of dates "
                     "under 'date' in `columns`."
                 )
-            return clocks.join(other(str(day)), column, format)
+            return clocks.join(self._column(str(day), rows), column, format)
         clock = self.find("clock")
         if not (clock and self.given("clock")):
             times = tables.to_timestamps(column, format)
             if not clocks.all_at_midnight(times) or self.given("clock") is None:
                 return times
             clock = clock or clocks.find_clock(self.table)
-        return clocks.join(column, other(clock), format) if clock else times
+        return clocks.join(column, self._column(clock, rows), format) if clock else times
 
     def _refuse_without(self, role: str) -> None:
         single = ", or as None if all rows are of one animal" if role == "id" else ""
@@ -246,6 +250,25 @@ def require_named_columns(streams: Sequence[Stream], reading: Reading) -> None:
         meant = [stream for stream in streams if table in ("", stream.name)]
         if name and meant and not any(stream.has(name) for stream in meant):
             raise DataError(f"No table has the column {name!r} that {option}.")
+
+
+def _ids(column: pl.Series) -> pl.Series:
+    return _respelled(column, lambda values: tables.to_labels(values).cast(pl.String))
+
+
+def _keywords(column: pl.Series) -> pl.Series:
+    return _respelled(
+        column, lambda values: values.cast(pl.String).str.normalize("NFKC").str.strip_chars_end(".")
+    )
+
+
+def _respelled(column: pl.Series, spell: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """A column as text. Only its distinct values are looked at, since they are few."""
+    if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary, pl.Object):
+        raise DataError(f"Column {column.name!r} holds {column.dtype}, where text is needed.")
+    values = column.unique()
+    text, written, tidy = column.cast(pl.String), values.cast(pl.String), spell(values)
+    return text if tidy.equals(written) else text.replace(written, tidy)
 
 
 @contextmanager
