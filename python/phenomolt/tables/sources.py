@@ -31,6 +31,7 @@ Source: TypeAlias = Any
 
 MAX_ROWS = 200_000_000
 
+_ROW = "\0row"
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -104,22 +105,35 @@ class Table:
         return table.with_columns(self._tidy(name, False) for name in self._missing_by_column)
 
     def read(
-        self, names: Sequence[str], compact: Collection[str] = ()
+        self, names: Sequence[str], compact: Collection[str] = (), needing: str | None = None
     ) -> tuple[pl.DataFrame, pl.Series]:
         """These columns as `scan` gives them, and each row's number below the header.
 
-        Text in the `compact` columns may come as Categorical, at a quarter of the memory.
+        Text in the `compact` columns may come as Categorical, at a quarter of the memory. Rows
+        that are empty in the column `needing` may be passed over, which is quicker.
         """
         wanted = [self._tidy(name, name in compact) for name in names]
         if SURPLUS in self.schema:
             wanted.append(text_or_null(pl.col(SURPLUS)).is_not_null())
-        frame = collect(self.frame.lazy().head(MAX_ROWS + 1).select(wanted))
-        if SURPLUS in self.schema:
-            _refuse_surplus(frame.drop_in_place(SURPLUS))
+        source = self.frame.lazy().head(MAX_ROWS + 1)
+        if needing is not None:
+            numbered = source.with_columns(
+                pl.int_range(1, pl.len() + 1, dtype=pl.UInt32).alias(_ROW)
+            )
+            source = numbered.filter(pl.col(needing).is_not_null())
+            wanted.append(pl.col(_ROW))
+        frame = collect(source.select(wanted))
         _require_size(frame.height)
-        rows = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True).alias("row")
+        rows = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True)
+        rows = (rows if needing is None else frame.drop_in_place(_ROW)).alias("row")
+        if SURPLUS in self.schema:
+            _refuse_surplus(frame.drop_in_place(SURPLUS), rows)
         # The other columns are parsed only if some row is blank in all of these.
-        if self.may_have_empty_rows and not frame.select(_has_values().all()).item():
+        if (
+            self.may_have_empty_rows
+            and not needing
+            and not frame.select(_has_values().all()).item()
+        ):
             others = self.frame.lazy().with_columns(text_or_null(pl.col(pl.String)))
             kept = collect(others.select(_has_values())).to_series()
             return frame.filter(kept), rows.filter(kept)
@@ -183,9 +197,11 @@ def _require_size(rows: int) -> None:
         raise DataError(f"The table has over {MAX_ROWS:,} rows, which is the limit. Split it.")
 
 
-def _refuse_surplus(has_surplus: pl.Series) -> None:
+def _refuse_surplus(has_surplus: pl.Series, numbers: pl.Series | None = None) -> None:
     if has_surplus.any():
-        rows = Citation.of(has_surplus.arg_true() + 1)
+        rows = Citation.of(
+            has_surplus.arg_true() + 1 if numbers is None else numbers.filter(has_surplus)
+        )
         raise DataError(
             f"There are more fields than the header names in {rows}. Name every column, and put "
             "quotes around values that hold the separator, such as numbers with a decimal comma."

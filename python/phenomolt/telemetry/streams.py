@@ -132,10 +132,12 @@ class Stream:
                 self._refuse_without(role)
         names = {role: name for role, name in found.items() if name} | {n: n for n in extra}
         with _blamed(self.title):
-            frame, rows = self.table.read(list(dict.fromkeys(names.values())))
+            # Most rows of a histogram's 72 bins are blank.
+            frame, rows = self.table.read(
+                list(dict.fromkeys(names.values())), needing=names.get("dives")
+            )
             table = pl.DataFrame({"row": rows} | {role: frame[n] for role, n in names.items()})
             if "dives" in names:
-                # Most rows of a histogram's 72 bins are blank.
                 table = table.drop_nulls("dives")
             if kinds and "kind" in names:
                 table = table.filter(_keywords(table["kind"]).str.contains(f"(?i){kinds}"))
@@ -143,7 +145,7 @@ class Stream:
                 table = self._cast(table, names)
             except DataError:
                 # Errors cite positions, so each row must be at its own number.
-                places = pl.repeat(None, rows.max() or 0, dtype=pl.Int64, eager=True)
+                places = pl.Series(dtype=pl.Int64).clear(rows[-1] if rows.len() else 0)
                 places.scatter(table["row"] - 1, pl.int_range(table.height, eager=True))
                 self._cast(table.select(pl.all().gather(places)), names)
                 raise
