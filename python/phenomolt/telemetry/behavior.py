@@ -4,7 +4,7 @@ import polars as pl
 
 from phenomolt.findings import DataError, Finding
 from phenomolt.telemetry.filtering import misdated
-from phenomolt.telemetry.settings import Settings
+from phenomolt.telemetry.settings import Settings, require_rows
 from phenomolt.telemetry.times import HOUR, INSTANT, SECOND, TIMESTAMP, microseconds, spell
 from phenomolt.text import listing
 
@@ -66,7 +66,7 @@ def _log_steps(log: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, lis
     spans = log.select("id", start=INSTANT, end=end.dt.epoch("us")).sort("id", "start")
     stretch = (start > end.cum_max().shift() + _SEAM).fill_null(True).cum_sum().over("id")
     received = spans.group_by("id", stretch=stretch).agg(start.min(), end.max()).filter(start < end)
-    settings.require_rows(received.select(((end - start) // step).sum()).item())
+    require_rows(received.select(((end - start) // step).sum()).item(), settings)
     first = _step_of(start, settings).dt.epoch("us")
     touched = received.with_columns(time=pl.int_ranges(first, end + step // 2, step))
     edge = time - step // 2

@@ -14,7 +14,7 @@ from phenomolt.files import PathLike
 from phenomolt.findings import DataError, Finding
 from phenomolt.telemetry import account, behavior, deployments, filtering, movement, reading
 from phenomolt.telemetry.exports import Export
-from phenomolt.telemetry.settings import Options, Settings, with_presets
+from phenomolt.telemetry.settings import Options, Settings, require_rows, with_presets
 from phenomolt.telemetry.streams import TABLES, Part, open_streams, require_named_columns
 from phenomolt.telemetry.times import DAY, INSTANT, TIMESTAMP
 from phenomolt.telemetry.tracks import Track
@@ -148,7 +148,7 @@ def _align(
     rows = sum((last - first) // step + 1 for _, first, last in spans.iter_rows())
     if rows == 0:
         raise DataError(f"The tables hold no usable data on a grid with `step` {settings.step}.")
-    settings.require_rows(rows)
+    require_rows(rows, settings)
     grids = [np.arange(first, last + 1, step) for _, first, last in spans.iter_rows()]
     owners = np.repeat(np.arange(spans.height), [grid.size for grid in grids])
     table = pl.DataFrame({"id": spans["id"].gather(owners), "time": np.concatenate(grids)})

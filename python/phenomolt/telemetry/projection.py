@@ -17,7 +17,11 @@ _NUDGE_DEGREES = 1e-5
 
 
 class Projection:
-    """A map projection in metres, from anything that `pyproj.CRS` accepts."""
+    """A map projection in metres.
+
+    Args:
+        crs: Anything that `pyproj.CRS` accepts.
+    """
 
     def __init__(self, crs: Any) -> None:
         try:
@@ -31,22 +35,40 @@ class Projection:
 
     @classmethod
     def around(cls, longitude: ArrayLike, latitude: ArrayLike, kind: str = "laea") -> "Projection":
-        """An azimuthal projection, which has no edge at the date line, centred on these places."""
+        """An azimuthal projection, which has no edge at the date line, centred on these places.
+
+        Args:
+            longitude, latitude: In degrees.
+            kind: PROJ's name for the projection.
+        """
         longitudes, latitudes = np.radians(_sample(longitude)), np.radians(_sample(latitude))
         level = np.mean(np.cos(latitudes) * np.exp(1j * longitudes))
         centre = np.degrees([np.angle(level), np.arctan2(np.sin(latitudes).mean(), abs(level))])
         return cls(f"+proj={kind} +lon_0={centre[0]:.1f} +lat_0={centre[1]:.1f} +datum=WGS84")
 
     def forward(self, longitude: ArrayLike, latitude: ArrayLike) -> Floats:
-        """x and y, as two rows. Places that the projection cannot show are infinite."""
+        """x and y, as two rows. Places that the projection cannot show are infinite.
+
+        Args:
+            longitude, latitude: In degrees.
+        """
         return self._transform(longitude, latitude, "FORWARD")
 
     def inverse(self, x: ArrayLike, y: ArrayLike) -> Floats:
-        """Longitude and latitude, as two rows."""
+        """Longitude and latitude, as two rows.
+
+        Args:
+            x, y: In metres.
+        """
         return self._transform(x, y, "INVERSE")
 
     def compass(self, longitude: Floats, latitude: Floats, places: Floats) -> tuple[Floats, Floats]:
-        """How `places`, which are these ones projected, move for a metre east and a metre north."""
+        """How x and y move for a metre east, and for a metre north.
+
+        Args:
+            longitude, latitude: In degrees.
+            places: The same places, from `forward`.
+        """
         radians = np.radians(np.clip(latitude, -89.9999, 89.9999))
         shrink = 1 - GLOBE.es * np.sin(radians) ** 2
         degree = np.radians(GLOBE.a) / np.sqrt(shrink)
@@ -60,7 +82,11 @@ class Projection:
         return east, north
 
     def distortion(self, longitude: ArrayLike, latitude: ArrayLike) -> float:
-        """The largest relative error in a short distance, at a sample of these places."""
+        """The largest relative error in a short distance, at a sample of these places.
+
+        Args:
+            longitude, latitude: In degrees.
+        """
         longitudes, latitudes = _sample(longitude), _sample(latitude)
         with np.errstate(invalid="ignore"):
             compass = self.compass(longitudes, latitudes, self.forward(longitudes, latitudes))

@@ -154,13 +154,6 @@ class Settings:
             raise DataError(f"`shallow_bins` cannot be negative, as {self.shallow_bins} is.")
         _ = self.step_length, self.offset_length, self.gap_length
 
-    def require_rows(self, rows: int) -> None:
-        if rows > MOST_ROWS:
-            raise DataError(
-                f"A `step` of {self.step} gives {rows:,} rows, and the limit is {MOST_ROWS:,}. "
-                "Choose a longer one, or look for a wrong year in the times."
-            )
-
     @property
     def step_length(self) -> int:
         return microseconds(self.step, "step")
@@ -190,6 +183,14 @@ class Settings:
 @dataclass(frozen=True)
 class Options(Settings, Reading, Sources):
     """All the arguments of `prepare`."""
+
+
+def require_rows(rows: int, settings: Settings) -> None:
+    if rows > MOST_ROWS:
+        raise DataError(
+            f"A `step` of {settings.step} gives {rows:,} rows, and the limit is {MOST_ROWS:,}. "
+            "Choose a longer one, or look for a wrong year in the times."
+        )
 
 
 def with_presets(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

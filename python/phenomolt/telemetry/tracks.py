@@ -57,12 +57,20 @@ class Track:
         return pl.DataFrame({"time": timestamps(instants), **place, **spread})
 
     def smooth(self, instants: Integers) -> Floats:
-        """Rows of x, y, var x, covariance and var y, at times in microseconds since 1970."""
+        """Rows of x, y, var x, covariance and var y.
+
+        Args:
+            instants: Times in microseconds since 1970.
+        """
         seconds = (instants - self.instants[0]) / SECOND
         return self.walk.smooth(self.persistence, self.diffusion, seconds).T
 
     def gaps(self, instants: Integers) -> Floats:
-        """The microseconds between the fixes around each time; infinite outside the track."""
+        """The microseconds between the fixes around each time; infinite outside the track.
+
+        Args:
+            instants: Times in microseconds since 1970.
+        """
         edges = np.r_[-np.inf, self.instants, np.inf]
         after = np.searchsorted(self.instants, instants, "left") + 1
         return edges[after] - edges[np.searchsorted(self.instants, instants, "right")]
