@@ -79,10 +79,9 @@ def states(decoded: Decoded, *, origin: Any = None, ax: Panels = None) -> Figure
     step = sequences.clock.step / (DAY if sequences.clock.is_calendar else 1)
     height = 1.3 + 0.36 * min(sequences.count, 20)
     figure, (panel,) = style.panels(1, ax, size=(9, height))
-    certainty = decoded.probabilities[decoded.path, np.arange(sequences.size)]
     palette = np.array([to_rgb(style.color(state)) for state in range(decoded.states)])
     colors = 1 - (1 - palette[decoded.row_states - 1]) * (
-        0.25 + 0.75 * certainty[sequences.steps, None]
+        0.25 + 0.75 * decoded.row_certainty[:, None]
     )
     low, high = days.min(), days.max() + step
     width = int(min(round((high - low) / step), _MOST_PIXELS))

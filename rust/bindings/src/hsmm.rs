@@ -12,6 +12,7 @@ use crate::density::PyDensity;
 use crate::interrupts::Interrupts;
 use crate::model::PyLayout;
 
+mod boundaries;
 mod channels;
 mod series;
 mod sojourns;
@@ -23,6 +24,12 @@ fn require(condition: bool, otherwise: &'static str) -> PyResult<()> {
     condition
         .then_some(())
         .ok_or_else(|| PyValueError::new_err(otherwise))
+}
+
+/// `bounds` holds the first step of each sequence, and then the number of steps.
+fn require_bounds(bounds: &[usize], steps: usize) -> PyResult<()> {
+    let spans_all = bounds.first() == Some(&0) && bounds.last() == Some(&steps);
+    require(steps > 0 && spans_all && bounds.is_sorted(), "wrong bounds")
 }
 
 #[derive(FromPyObject)]
@@ -229,6 +236,7 @@ impl HsmmLikelihood {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Climb>()?;
     module.add_class::<HsmmLikelihood>()?;
+    boundaries::register(module)?;
     series::register(module)?;
     sojourns::register(module)
 }

@@ -8,7 +8,9 @@
 //! sum to one form a simplex and are held as logs. The rest are real numbers.
 
 mod ascent;
+pub mod boundaries;
 pub mod channels;
+pub mod clustering;
 mod constraint;
 mod dual;
 mod em;

@@ -29,6 +29,22 @@ pub fn rough_median(values: impl Iterator<Item = f64>) -> f64 {
     *sample.select_nth_unstable_by(middle, f64::total_cmp).1
 }
 
+/// Moves this share of the values at either end inwards, unless that would leave them all alike.
+pub fn winsorize(values: &mut [f64], share: f64) {
+    let mut seen = present(values.iter().copied());
+    if seen.is_empty() {
+        return;
+    }
+    let cut = ((share * seen.len() as f64) as usize).min(seen.len() / 2);
+    let [low, high] = [cut, seen.len() - 1 - cut]
+        .map(|rank| *seen.select_nth_unstable_by(rank, f64::total_cmp).1);
+    if low < high {
+        values
+            .iter_mut()
+            .for_each(|value| *value = value.clamp(low, high));
+    }
+}
+
 /// The variance under which a state counts as collapsed.
 ///
 /// It is about 3% of the variance from one step to the next, so it follows the units and ignores

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -50,61 +49,18 @@ def seasons_on(path: StatePath, sequences: Sequences, states: int) -> Stays:
     return Stays(animals, numbers, np.append(0, ends[:-1]), ends)
 
 
-@dataclass(frozen=True)
-class PathSampler:
-    """Draws paths evenly over the coordinates in the rows of `draws`."""
-
-    structure: Structure
-    draws: Floats
-    seed: int
-
-    def _batches(self, sequences: Sequences) -> Iterator[StatePath]:
-        likelihood = build_likelihood(sequences, self.structure)
-        random = np.random.default_rng(self.seed)
-        wanted = np.clip(STEP_BUDGET // sequences.size, FEWEST_PATHS, MOST_PATHS)
-        draws = self.draws[:: math.ceil(len(self.draws) / wanted)]
-        each, batch = max(wanted // len(draws), 1), max(BATCH_STEPS // sequences.size, 1)
-        for coordinates in draws:
-            for done in range(0, each, batch):
-                check_stop()
-                yield likelihood.sample_paths(
-                    coordinates, min(batch, each - done), draw_seed(random)
-                )
-
-    def seasons(self, sequences: Sequences, mean_stays: Floats, probabilities: Floats) -> Floats:
-        # Missing steps after a record let the paths run on into the seasons that it did not see.
-        ahead = int(3 * min(mean_stays[:-1].sum(), sequences.lengths.max()))
-        is_unfinished = probabilities[-1, sequences.last_steps] < 0.999
-        padded, batches = sequences.padded(np.where(is_unfinished, ahead, 0)), []
-        for paths in self._batches(padded):
-            counts = [
-                np.add.reduceat(paths <= state, padded.bounds[:-1], axis=1, dtype=np.int32)
-                for state in range(self.structure.states)
-            ]
-            ends = np.stack(counts, axis=-1).astype(float)
-            ends[ends == padded.lengths[:, None]] = np.inf
-            firsts = np.concatenate([np.zeros_like(ends[..., :1]), ends[..., :-1]], axis=-1)
-            steps = np.stack([firsts, ends - 1], axis=-1) + sequences.bounds[:-1, None, None]
-            batches.append(steps.reshape(len(paths), -1, 2))
-        return np.concatenate(batches)
-
-    def stays(self, sequences: Sequences, path: StatePath, probabilities: Floats) -> Floats:
-        """Each decoded stay is matched to the drawn stay that covers its most certain step."""
-        decoded, steps = stays_on(path, sequences.bounds), np.arange(len(path))
-        firsts, lengths = decoded.firsts, decoded.lengths
-        middles = np.repeat(firsts + (lengths - 1) / 2, lengths)
-        off_centre = abs(steps - middles) / np.repeat(lengths, lengths)
-        merit = probabilities[path, steps] - 0.01 * off_centre
-        best = np.flatnonzero(merit == np.repeat(np.maximum.reduceat(merit, firsts), lengths))
-        anchors, rows = best[np.searchsorted(best, firsts)], []
-        for paths in self._batches(sequences):
-            for drawn in (stays_on(one, sequences.bounds) for one in paths):
-                match = np.searchsorted(drawn.firsts, anchors, side="right") - 1
-                pairs = np.column_stack([drawn.firsts[match], drawn.ends[match] - 1])
-                rows.append(
-                    np.where((drawn.states[match] == decoded.states)[:, None], pairs, np.nan)
-                )
-        return np.array(rows)
+def draw_paths(
+    sequences: Sequences, structure: Structure, draws: Floats, seed: int
+) -> Iterator[StatePath]:
+    """Batches of paths, spread evenly over the coordinates in the rows of `draws`."""
+    likelihood, random = build_likelihood(sequences, structure), np.random.default_rng(seed)
+    wanted = np.clip(STEP_BUDGET // sequences.size, FEWEST_PATHS, MOST_PATHS)
+    draws = draws[:: math.ceil(len(draws) / wanted)]
+    each, batch = max(wanted // len(draws), 1), max(BATCH_STEPS // sequences.size, 1)
+    for coordinates in draws:
+        for done in range(0, each, batch):
+            check_stop()
+            yield likelihood.sample_paths(coordinates, min(batch, each - done), draw_seed(random))
 
 
 def table(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from phenomolt import _core
 from phenomolt.arguments import require_level
 from phenomolt.arrays import Floats, Integers, StatePath
 from phenomolt.hsmm.data.sequences import Sequences
@@ -48,17 +49,32 @@ class Decoding:
         total /= len(self.draws)
         return total
 
+    @property
+    def certainty(self) -> Floats:
+        """The probability of the best path's state at each step."""
+        return self.probabilities[self.path, np.arange(len(self.path))]
+
     @cached_property
     def boundary_draws(self) -> Floats:
         """The first and last step of each season that `seasons` lists, as (draw, season, 2).
 
         NaN marks a draw that lacks the season, and infinity a boundary that it never reaches.
         """
-        sampler = boundaries.PathSampler(self.structure, self.draws, self.seed)
+        sequences, structure = self.sequences, self.structure
         if not self.is_sequential:
-            return sampler.stays(self.sequences, self.path, self.probabilities)
-        means = self.structure.mean_stays(self.coordinates)
-        return sampler.seasons(self.sequences, means, self.probabilities)
+            batches = boundaries.draw_paths(sequences, structure, self.draws, self.seed)
+            decoded = (sequences.bounds.tolist(), self.path, self.certainty)
+            return np.concatenate([_core.stay_boundaries(paths, *decoded) for paths in batches])
+        # Missing steps after a record let the paths run on into the seasons that it did not see.
+        seen = min(structure.mean_stays(self.coordinates)[:-1].sum(), sequences.lengths.max())
+        is_unfinished = self.probabilities[-1, sequences.last_steps] < 0.999
+        padded = sequences.padded(np.where(is_unfinished, int(3 * seen), 0))
+        batches = boundaries.draw_paths(padded, structure, self.draws, self.seed)
+        found = [
+            _core.season_boundaries(paths, padded.bounds.tolist(), structure.states)
+            for paths in batches
+        ]
+        return np.concatenate(found) + np.repeat(sequences.bounds[:-1], structure.states)[:, None]
 
     def seasons(self, level: float) -> pl.DataFrame:
         stays = boundaries.stays_on(self.path, self.sequences.bounds)
@@ -89,8 +105,8 @@ class Decoded:
         return np.concatenate([part.path for part in self.parts])
 
     @property
-    def probabilities(self) -> Floats:
-        return np.hstack([part.probabilities for part in self.parts])
+    def row_certainty(self) -> Floats:
+        return np.concatenate([part.certainty for part in self.parts])[self.sequences.steps]
 
     @property
     def row_states(self) -> Integers:
@@ -115,9 +131,11 @@ class Decoded:
         return stays.lengths[whole]
 
     def rows(self, *, probabilities: bool = True) -> pl.DataFrame:
-        shares: Any = self.probabilities[:, self.sequences.steps] if probabilities else []
-        added = {f"probability_{state}": share for state, share in enumerate(shares, start=1)}
-        return tables.rows_with(self.sequences, {"state": self.row_states, **added})
+        added: dict[str, Any] = {"state": self.row_states}
+        for state in range(self.states) if probabilities else []:
+            shares = np.concatenate([part.probabilities[state] for part in self.parts])
+            added[f"probability_{state + 1}"] = shares[self.sequences.steps]
+        return tables.rows_with(self.sequences, added)
 
     def seasons(self, level: float = 0.95) -> pl.DataFrame:
         return pl.concat(part.seasons(require_level(level)) for part in self.parts)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from phenomolt import _core
-from phenomolt.arrays import Floats, Integers
+from phenomolt.arrays import Floats, Integers, StatePath
 from phenomolt.hsmm.families.channels import Channel
 from phenomolt.hsmm.fitting.observations import ChannelLimits, Observations
 
 _MOST_INDICATORS = 12
+# Centres are fitted to about so many points, and each is the best of a few candidates.
+_CLUSTERED_POINTS, _CANDIDATES = 1500, 4
 
 
 class _Feature(NamedTuple):
@@ -41,13 +43,6 @@ def _informative(observations: Observations) -> Iterator[tuple[Channel, Floats, 
             yield channel, own, limits
 
 
-def _trimmed(column: Floats, share: float) -> Floats:
-    present = np.sort(column[~np.isnan(column)])
-    cut = int(share * len(present))
-    is_spread = len(present) and present[cut] < present[-1 - cut]
-    return column.clip(present[cut], present[-1 - cut]) if is_spread else column
-
-
 def _centred(column: Floats) -> Floats:
     return column - _core.rough_median(column)
 
@@ -68,7 +63,7 @@ def segmentation(observations: Observations) -> _core.Segmentation:
             ]
         else:
             scaled = [
-                _centred(_trimmed(column, 0.02)) / np.sqrt(_core.smallest_variance(column))
+                _centred(_core.winsorized(column, 0.02)) / np.sqrt(_core.smallest_variance(column))
                 for column in _roughly_normal(channel, values).T
             ]
         for first in range(0, len(scaled), 2):
@@ -82,7 +77,7 @@ def cluster_features(observations: Observations) -> tuple[Floats, Floats]:
     levels, spreads = [], []
     for channel, values, _ in _informative(observations):
         for column in _roughly_normal(channel, values).T:
-            levels.append(_trimmed(column, 0.005))
+            levels.append(_core.winsorized(column, 0.005))
             # The level of a count or an indicator settles its spread.
             if channel.family.split_on not in ("counts", "indicators"):
                 spreads.append(np.sqrt(abs(_centred(levels[-1]))))
@@ -100,28 +95,7 @@ def smoothed(features: Floats, window: int, bounds: Integers) -> Floats:
     return np.column_stack([_core.moving_means(own, window, bounds.tolist()) for own in features.T])
 
 
-def k_means(points: Floats, count: int, random: np.random.Generator) -> Integers:
-    """Labels from greedy k-means++ (Arthur & Vassilvitskii 2007) on a sample of the points."""
-    sample = points[:: 1 + len(points) // 1500]
-
-    def distances(rows: Floats, centres: Floats) -> Floats:
-        """Squared, as (centre, row), and less each row's own squared length."""
-        return (centres**2).sum(axis=1, keepdims=True) - 2 * np.einsum("cf,rf->cr", centres, rows)
-
-    own = (sample**2).sum(axis=1)
-    centres = sample[random.integers(len(sample), size=1)]
-    nearest = (distances(sample, centres)[0] + own).clip(1e-12)
-    for _ in range(count - 1):
-        trials = sample[random.choice(len(sample), 4, p=nearest / nearest.sum())]
-        outcomes = np.minimum(nearest, (distances(sample, trials) + own).clip(1e-12))
-        best = outcomes.sum(axis=1).argmin()
-        centres, nearest = np.vstack([centres, trials[best]]), outcomes[best]
-    for _ in range(6):
-        members = distances(sample, centres).argmin(axis=0) == np.arange(count)[:, None]
-        sizes = members.sum(axis=1, keepdims=True)
-        centres = np.where(
-            sizes > 0,
-            np.einsum("cr,rf->cf", members.astype(float), sample) / sizes.clip(1),
-            centres,
-        )
-    return distances(points, centres).argmin(axis=0)
+def k_means(points: Floats, count: int, random: np.random.Generator) -> StatePath:
+    stride = 1 + len(points) // _CLUSTERED_POINTS
+    first, chances = random.integers(len(points[::stride])), random.random((count - 1, _CANDIDATES))
+    return _core.k_means(points, stride, int(first), chances.tolist())

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
+import numpy as np
+
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.findings import DataError
 from phenomolt.hsmm.data.sequences import ReadOptions
@@ -130,10 +132,10 @@ class FitOptions(SamplingOptions, SearchOptions, ModelOptions, ReadOptions):
         """All but the reading that an estimate depends on, as plain data."""
         unchanged = ("transitions", "sojourn", "smoothing", "first_stay", "initial", "method")
         effort = ("starts", "tolerance", "max_iterations", "chains", "draws", "warmup", "seed")
-        return {name: getattr(self, name) for name in unchanged + effort} | {
+        return {name: _plain(getattr(self, name)) for name in unchanged + effort} | {
             "min_stay": None if self.min_stay is None else str(self.min_stay),
             "init": self.model.parameters if self.model else self.init,
-            "fixed": self.fixed_values,
+            "fixed": {name: _plain(value) for name, value in self.fixed_values.items()},
             "priors": {name: str(text) for name, text in (self.priors or {}).items()},
             "min_sd": dict(self.min_sd or {}),
         }
@@ -148,3 +150,8 @@ class EachOptions(RunOptions, FitOptions):
     """
 
     states: int | Iterable[int] | None = None  # type: ignore[assignment]
+
+
+def _plain(value: Any) -> Any:
+    """Any kind of array as nested lists."""
+    return np.asarray(value).tolist()

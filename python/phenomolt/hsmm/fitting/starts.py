@@ -8,7 +8,7 @@ from itertools import combinations, pairwise, permutations
 import numpy as np
 
 from phenomolt import _core
-from phenomolt.arrays import Flags, Floats, Integers, StatePath
+from phenomolt.arrays import Flags, Floats, StatePath
 from phenomolt.findings import DataError
 from phenomolt.hsmm.decoding.boundaries import stays_on
 from phenomolt.hsmm.families.sojourns import MOST_KNOTS, Sojourn
@@ -183,7 +183,7 @@ def _best_splits(spec: Specification) -> list[Splits]:
     return observations.splits[shortest]
 
 
-def _cluster_labels(spec: Specification, random: np.random.Generator) -> Iterator[Integers]:
+def _cluster_labels(spec: Specification, random: np.random.Generator) -> Iterator[StatePath]:
     """Clusters of the channels, smoothed over windows that suit short and long stays."""
     sequences, states = spec.sequences, spec.states
     levels, spreads = features.cluster_features(spec.observations)
@@ -195,7 +195,8 @@ def _cluster_labels(spec: Specification, random: np.random.Generator) -> Iterato
     middle = views[windows[min(1, len(windows) - 1)]]
     yield features.k_means(middle, states, random)
     for column in (middle[:, 0], middle[:, levels.shape[1] :].sum(axis=1)):
-        yield np.searchsorted(np.sort(column)[np.arange(1, states) * len(column) // states], column)
+        cuts = np.sort(column)[np.arange(1, states) * len(column) // states]
+        yield np.searchsorted(cuts, column).astype(np.uint8)
     for index in range(spec.options.starts * max(1, states - 2)):
         view = views[windows[index % min(3, len(windows))]]
         yield features.k_means(view * random.exponential(size=both.shape[1]), states, random)
@@ -234,7 +235,7 @@ def _explore(spec: Specification) -> Floats:
     states, known = spec.states, spec.sequences.known
     is_markov = spec.options.sojourn_family.is_memoryless and max(spec.shortest) == 1
     markov = spec if is_markov else spec.with_sojourns([Sojourn("geometric")] * states)
-    clusters = [labels.astype(np.uint8) for labels in _cluster_labels(spec, random)]
+    clusters = _cluster_labels(spec, random)
     starts = map_threads(
         lambda labels: _best_numbering(markov, labels), clusters, spec.options.threads
     )

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use numpy::IntoPyArray;
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
 use phenomolt_hsmm::segmentation::{self, Feature};
-use phenomolt_hsmm::series;
+use phenomolt_hsmm::{clustering, series};
 use pyo3::prelude::*;
 
-use super::require;
+use super::{require, require_bounds};
 use crate::arrays::{Column, Vector, owned};
 
 #[pyfunction]
@@ -23,11 +23,36 @@ fn smallest_variance(values: Column) -> f64 {
 #[pyfunction]
 fn moving_means(values: Column<'_>, window: usize, bounds: Vec<usize>) -> PyResult<Vector<'_>> {
     let (py, values) = (values.py(), values.as_array());
-    require(
-        bounds.is_sorted() && bounds.last() == Some(&values.len()),
-        "wrong bounds",
-    )?;
+    require_bounds(&bounds, values.len())?;
     Ok(series::moving_means(values.iter().copied(), window, &bounds).into_pyarray(py))
+}
+
+#[pyfunction]
+fn winsorized(values: Column<'_>, share: f64) -> Vector<'_> {
+    let (py, mut values) = (values.py(), owned(values));
+    series::winsorize(&mut values, share);
+    values.into_pyarray(py)
+}
+
+#[pyfunction]
+fn k_means(
+    points: PyReadonlyArray2<'_, f64>,
+    stride: usize,
+    first: usize,
+    chances: Vec<Vec<f64>>,
+) -> PyResult<Bound<'_, PyArray1<u8>>> {
+    let (py, points) = (points.py(), points.as_array());
+    let (count, width) = points.dim();
+    let has_first = stride > 0 && first < count.div_ceil(stride);
+    require(
+        width > 0 && has_first,
+        "the first centre is not among the points",
+    )?;
+    let values: Vec<f64> = points.iter().copied().collect();
+    let rows: Vec<&[f64]> = values.chunks(width).collect();
+    Ok(py
+        .detach(|| clustering::k_means(&rows, stride, first, &chances))
+        .into_pyarray(py))
 }
 
 #[derive(FromPyObject)]
@@ -86,6 +111,8 @@ impl Segmentation {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Segmentation>()?;
+    module.add_function(wrap_pyfunction!(k_means, module)?)?;
+    module.add_function(wrap_pyfunction!(winsorized, module)?)?;
     module.add_function(wrap_pyfunction!(moving_means, module)?)?;
     module.add_function(wrap_pyfunction!(rough_median, module)?)?;
     module.add_function(wrap_pyfunction!(smallest_variance, module)?)
