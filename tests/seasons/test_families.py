@@ -358,3 +358,13 @@ def test_the_elks_steps_and_turns_reach_a_maximum_of_a_plain_forward_algorithm(s
     # An encamped elk takes short steps and turns back. An exploring one goes far and straight.
     assert step["scale"][1] > 5 * step["scale"][0]
     assert np.cos(angle["mean"]) == pytest.approx([-1, 1], abs=0.1)
+
+
+def test_a_wild_step_does_not_overflow_a_sharp_weibull():
+    emissions = {"y": {"scale": [1, 5], "shape": 30}}
+    model = hsmm.Model(channels={"y": "weibull"}, emissions=emissions, stays={"rate": 9})
+    table = model.simulate(200, seed=1)
+    table[100, "y"] = 1e15
+    decoded = model.decode(table)
+    assert decoded["state"][100] == 2
+    assert (decoded["state"] == decoded["given_state"]).mean() > 0.99

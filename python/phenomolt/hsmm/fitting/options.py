@@ -99,6 +99,8 @@ class FitOptions(SamplingOptions, SearchOptions, ModelOptions, ReadOptions):
             )
         if not isinstance(self.priors, Mapping | None):
             raise DataError("`priors` must map names to priors, as in {'y.mean': 'normal(0, 5)'}.")
+        if not isinstance(self.min_sd, Mapping | None):
+            raise DataError("`min_sd` must map columns to numbers, as in {'y': 0.1}.")
 
     @property
     def model(self) -> Model | None:
@@ -113,7 +115,9 @@ class FitOptions(SamplingOptions, SearchOptions, ModelOptions, ReadOptions):
         """None stands for the value in `init`."""
         if isinstance(self.fixed, Mapping):
             return dict(self.fixed)
-        return dict.fromkeys([self.fixed] if isinstance(self.fixed, str) else self.fixed or [])
+        is_one = isinstance(self.fixed, str) or not isinstance(self.fixed, Iterable | None)
+        names: Any = [self.fixed] if is_one else self.fixed or []
+        return dict.fromkeys(names)
 
     def parsed_channels(self) -> tuple[Channel, ...]:
         given, model = self.channels, self.model

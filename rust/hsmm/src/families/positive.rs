@@ -53,7 +53,7 @@ impl Pointwise for Weibull {
         let (ln_scale, ln_shape, shape) = (point[0], point[1], point[1].exp());
         move |[ln_value, _]| {
             let ln_cumulative_hazard = -shape * (ln_scale - ln_value);
-            ln_shape - ln_value + ln_cumulative_hazard - ln_cumulative_hazard.exp()
+            ln_shape - ln_value + ln_cumulative_hazard - finite_exp(ln_cumulative_hazard)
         }
     }
 
@@ -63,5 +63,15 @@ impl Pointwise for Weibull {
         let shape = PI / (6.0 * (mean_square - mean * mean).max(1e-12)).sqrt();
         coordinates[0] = mean + EULER_GAMMA / shape;
         coordinates[1] = shape.ln();
+    }
+}
+
+/// Where it would overflow it goes on as a line, so that a wild value is unlikely, not impossible.
+fn finite_exp(x: Dual) -> Dual {
+    const LARGEST: f64 = 300.0;
+    if x.value < LARGEST {
+        x.exp()
+    } else {
+        (x - (LARGEST - 1.0)) * LARGEST.exp()
     }
 }
