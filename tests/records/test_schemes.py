@@ -196,6 +196,7 @@ def test_dead_birds_and_inexact_dates_are_left_out_and_counted(cases, tmp_path):
 def test_codes_that_became_decimal_numbers(tmp_path):
     birds = [{"moult": "M", "age": "4.0", "accuracy": "0.0", "at27": c} for c in ("8.0", "2.0")]
     assert euring(tmp_path, birds).table["row"].to_list() == [1]
+    assert demon({"age": ["4,0", "\uff14", "4e0", "3.0E+00"]}).table["row"].to_list() == [1, 2, 3]
 
 
 def test_the_oldest_birds_are_adults(tmp_path):

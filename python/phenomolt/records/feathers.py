@@ -44,7 +44,7 @@ class Wings:
 
 
 def pfmg(
-    feathers: Any,
+    feathers: str | int | Iterable[Any] | pl.Series | pl.DataFrame | pl.Expr,
     masses: str | Sequence[float] | None = None,
     *,
     feather: int | None = None,
@@ -52,12 +52,15 @@ def pfmg(
 ) -> Any:
     """The proportion of feather mass grown, from feather scores listed innermost first.
 
-    `feathers` is one wing, as "555410000" or a list of scores; or many, as a sequence or Series of
-    those, a frame with a column for each feather, or a Polars expression. `masses` lists relative
-    masses, or is "passerine9" or "equal". With `feather`, the result is that feather's growth.
-
     One wing gives a float, and is an error if it has no score. Otherwise the result is a Series
     (or an expression), with null where there is no score.
+
+    Args:
+        feathers: One wing, as "555410000" or a list of scores; or many, as a sequence or Series
+            of those, a frame with a column for each feather, or a Polars expression.
+        masses: Relative feather masses from the innermost, "passerine9" or "equal".
+        feather: Give this feather's growth alone, counted from 1.
+        feather_digits: The width to which strings that lost their leading zeros are padded.
     """
 
     def score(columns: Sequence[pl.Series], lenient: bool = True) -> pl.Series:
@@ -71,8 +74,8 @@ def pfmg(
 
     if isinstance(feathers, pl.Expr):
         return feathers.map_batches(lambda column: score([column]), return_dtype=pl.Float64)
-    if hasattr(feathers, "to_frame") or hasattr(feathers, "columns"):
-        frame = feathers if hasattr(feathers, "columns") else feathers.to_frame("feathers")
+    frame: Any = feathers.to_frame("feathers") if hasattr(feathers, "to_frame") else feathers
+    if hasattr(frame, "columns"):
         return score(Table.open(frame).read(list(map(str, frame.columns)))[0].get_columns())
     if isinstance(feathers, str) or not isinstance(feathers, Iterable):
         wing = [pl.Series("feathers", [feathers])]

@@ -6,7 +6,7 @@ import polars as pl
 from phenomolt.arrays import Flags
 from phenomolt.findings import Citation, DataError, Finding
 from phenomolt.records.records import dropped_rows
-from phenomolt.tables import factorize
+from phenomolt.tables import factorize, to_numbers
 from phenomolt.text import plural
 
 
@@ -58,9 +58,11 @@ class Ledger:
 
 
 def matches(column: pl.Series, pattern: str) -> Flags:
+    """Where a code fits the pattern. A whole number counts as its digits, however it is spelled."""
     positions, values = factorize(column)
-    codes = values.cast(pl.String).str.strip_suffix(".0")
-    return codes.str.contains(pattern).fill_null(False).to_numpy()[positions]
+    text = values.cast(pl.String).str.normalize("NFKC")
+    digits = to_numbers(text, strict=False).cast(pl.String).str.strip_suffix(".0")
+    return digits.fill_null(text).str.contains(pattern).fill_null(False).to_numpy()[positions]
 
 
 def filled(column: pl.Series) -> Flags:
