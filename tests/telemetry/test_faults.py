@@ -37,6 +37,7 @@ def test_a_workbooks_date_and_time_cells_are_joined(shared):
         ({"date": TIME.dt.date(), "time": TIME.dt.time()}, {}),
         ({"date": TIME.dt.truncate("1d"), "time": TIME - TIME.dt.truncate("1d")}, {}),
         ({"date": TIME.dt.epoch("d") + 25_569, "time": TIME.dt.hour() / 24}, {}),
+        ({"date": DAY, "time": ("1900-01-01 " + CLOCK).str.to_datetime("%F %T")}, {}),
         ({"day": DAY, "time": "1899-12-30 " + CLOCK}, {}),
         ({"date": DAY, "when": CLOCK}, {"columns": {"clock": "when"}}),
         ({"Datum": DAY, "time": CLOCK}, {"columns": {"date": "Datum"}}),
@@ -160,6 +161,18 @@ def test_encoding_and_missing_reach_every_table(tmp_path, capsys):
         words = ["--encoding", "cp1250", "--missing", missing, "--format", "csv"]
         assert main(["track", str(tmp_path), *words]) == 0
         assert pl.read_csv(capsys.readouterr().out.encode(), try_parse_dates=True).equals(table)
+
+
+def test_percentages_may_have_their_sign():
+    readings = telemetry.read_percent_dry(swim([0, 1]).with_columns(pct_dry=pl.lit("40 %")))
+    assert readings["percent_dry"].to_list() == [40, 40]
+
+
+def test_an_error_cites_the_row_of_the_file(tmp_path):
+    rows = ["id,date,time,dives", "a,2020-03-01,03:00,", "", "a,2020-03-01,09:00,4"]
+    (tmp_path / "dives.csv").write_text("\n".join([*rows, "a,2020-03-01,15:00,many"]))
+    with pytest.raises(DataError, match=r"row 4 \('many'\)"):
+        telemetry.prepare(tmp_path)
 
 
 def test_ids_that_look_alike_are_one_animal():

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
+import numpy as np
+
 from phenomolt.arguments import require_choice, require_whole
 from phenomolt.findings import DataError
 from phenomolt.hsmm.data.sequences import ReadOptions
@@ -97,6 +99,8 @@ class FitOptions(SamplingOptions, SearchOptions, ModelOptions, ReadOptions):
             )
         if not isinstance(self.priors, Mapping | None):
             raise DataError("`priors` must map names to priors, as in {'y.mean': 'normal(0, 5)'}.")
+        if not isinstance(self.min_sd, Mapping | None):
+            raise DataError("`min_sd` must map columns to numbers, as in {'y': 0.1}.")
 
     @property
     def model(self) -> Model | None:
@@ -111,7 +115,9 @@ class FitOptions(SamplingOptions, SearchOptions, ModelOptions, ReadOptions):
         """None stands for the value in `init`."""
         if isinstance(self.fixed, Mapping):
             return dict(self.fixed)
-        return dict.fromkeys([self.fixed] if isinstance(self.fixed, str) else self.fixed or [])
+        is_one = isinstance(self.fixed, str) or not isinstance(self.fixed, Iterable | None)
+        names: Any = [self.fixed] if is_one else self.fixed or []
+        return dict.fromkeys(names)
 
     def parsed_channels(self) -> tuple[Channel, ...]:
         given, model = self.channels, self.model
@@ -130,10 +136,10 @@ class FitOptions(SamplingOptions, SearchOptions, ModelOptions, ReadOptions):
         """All but the reading that an estimate depends on, as plain data."""
         unchanged = ("transitions", "sojourn", "smoothing", "first_stay", "initial", "method")
         effort = ("starts", "tolerance", "max_iterations", "chains", "draws", "warmup", "seed")
-        return {name: getattr(self, name) for name in unchanged + effort} | {
+        return {name: _plain(getattr(self, name)) for name in unchanged + effort} | {
             "min_stay": None if self.min_stay is None else str(self.min_stay),
             "init": self.model.parameters if self.model else self.init,
-            "fixed": self.fixed_values,
+            "fixed": {name: _plain(value) for name, value in self.fixed_values.items()},
             "priors": {name: str(text) for name, text in (self.priors or {}).items()},
             "min_sd": dict(self.min_sd or {}),
         }
@@ -148,3 +154,8 @@ class EachOptions(RunOptions, FitOptions):
     """
 
     states: int | Iterable[int] | None = None  # type: ignore[assignment]
+
+
+def _plain(value: Any) -> Any:
+    """Any kind of array as nested lists."""
+    return np.asarray(value).tolist()
