@@ -94,7 +94,7 @@ def between_scores(edges: Sequence[float], seen: Observations) -> tuple[float, .
     if (values := _rounded_values(seen)) is None:
         return tuple(edges)
     inner = np.array(edges[1:-1])
-    above = np.searchsorted(values, inner + 1e-9)
+    above = np.searchsorted(values, inner + 1e-4)
     is_between = (above > 0) & (above < len(values))
     gaps = values[above[is_between] - 1], values[above[is_between]]
     inner[is_between] = ((gaps[0] + gaps[1]) / 2).round(6)

@@ -1,0 +1,179 @@
+"""The default fit on records that break the published model, from a known truth."""
+
+import importlib
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+import phenomolt as ph
+
+
+@pytest.fixture(scope="module")
+def ringing(shared):
+    sys.path.append(str(shared / "worlds"))
+    yield importlib.import_module("ringing")
+    sys.path.pop()
+
+
+def fit_world(ringing, table, **arguments):
+    scores = {"score": "score"}
+    if "primaries" in table.columns:
+        scores = {"feathers": "primaries", "masses": ringing.MASSES.tolist()}
+    return ph.fit(table, date="date", season_start="01-01", method="ml", **scores, **arguments)
+
+
+def fit_days(table, **arguments):
+    return ph.fit(table, date="day", score="score", method="ml", **arguments)
+
+
+def row(fit, name):
+    return fit.summary().row(by_predicate=pl.col("parameter") == name, named=True)
+
+
+def finding(fit, code):
+    (found,) = [item for item in fit.warnings if item.code == code]
+    return found
+
+
+def steady(count, seed=1, **settings):
+    return ph.simulate(count, start=150, duration=65, sd=10, seed=seed, **settings)
+
+
+@pytest.mark.parametrize(
+    ("world", "ring"),
+    [
+        *[(world, None) for world in ("feathers_even", "patchy_years", "arrested", "suspended")],
+        *[(world, "ring") for world in ("tenths", "swapped_day_month", "arrested", "shy")],
+        *[(world, "ring") for world in ("watched", "photographs", "stage_dates", "scheme")],
+    ],
+)
+def test_worlds_that_break_the_published_model(ringing, world, ring):
+    table, truth = ringing.simulate(world, seed=7)
+    fit = fit_world(ringing, table, id=ring)
+    for name in ("start", "duration"):
+        found = row(fit, name)
+        assert abs(found["estimate"] - getattr(truth, name)) < 3 * found["std_error"]
+        assert found["std_error"] < 0.07 * truth.duration
+
+
+@pytest.mark.parametrize("looks", ["old", "new"])
+def test_juveniles_are_strays(ringing, looks):
+    table, truth = ringing.simulate("ideal", 3, records=6000, juveniles=0.15, juveniles_look=looks)
+    fit = fit_world(ringing, table, id="ring")
+    assert row(fit, "start")["estimate"] == pytest.approx(truth.start, abs=2.5)
+    assert row(fit, "duration")["estimate"] == pytest.approx(truth.duration, abs=3)
+    assert row(fit, "stray_lasting")["estimate"] > 0.8
+
+
+@pytest.mark.parametrize("share", [0.15, 0.5])
+def test_swapped_classes_leave_the_timing(share):
+    table = steady(3000)
+    is_swapped = pl.Series(np.random.default_rng(1).random(len(table)) < share)
+    score = pl.when(is_swapped & pl.col("score").is_in([0.0, 1.0])).then(1 - pl.col("score"))
+    fit = fit_days(table.with_columns(score=score.otherwise("score")))
+    assert row(fit, "duration")["estimate"] == pytest.approx(65, abs=5)
+    assert row(fit, "swapped")["estimate"] == pytest.approx(share, abs=0.04)
+
+
+def test_hardly_any_resting_animals():
+    table = steady(6000)
+    is_noted = pl.Series(np.random.default_rng(1).random(len(table)) < 0.02)
+    found = row(fit_days(table.filter(is_noted | ~pl.col("score").is_in([0.0, 1.0]))), "duration")
+    assert found["lower"] < 65 < found["upper"] < 80
+
+
+@pytest.mark.parametrize("ring", [None, "id"])
+def test_the_stray_records_are_named(ring):
+    table = steady(1500, population=900, residual_sd=1.5).with_row_index("row", offset=1)
+    is_repeated = pl.len().over("id") > 2
+    wrong = table.filter(is_repeated & (pl.col("day") > 245)).unique("id", maintain_order=True)
+    wrong = wrong["row"].head(4).to_list()
+    score = pl.when(pl.col("row").is_in(wrong)).then(0.15).otherwise("score")
+    fit = fit_days(table.with_columns(score=score).drop("row"), id=ring)
+    assert len(wrong) == 4
+    found = set(finding(fit, "strays").rows)
+    assert found >= set(wrong)
+    assert len(found) <= len(wrong) + 3, "only the farthest true records may join them"
+
+
+@pytest.mark.parametrize("arguments", [{}, {"type": 2}])
+def test_a_nudge_to_rounded_scores_changes_nothing(arguments):
+    table = steady(1500, population=1500, residual_sd=2).with_columns(pl.col("score").round(2))
+    nudge = 1e-6 * pl.col("score").is_between(0, 1, "none")
+    starts = [
+        row(
+            fit_days(table.with_columns(pl.col("score") + x * nudge), id="id", **arguments), "start"
+        )
+        for x in (-1, 0, 1)
+    ]
+    assert np.ptp([start["estimate"] for start in starts]) < 0.05
+
+
+def test_a_second_row_on_one_day_adds_nothing():
+    table = steady(600, population=600, residual_sd=2).unique(["id", "day"], maintain_order=True)
+    once, twice = (fit_days(pl.concat([table] * count), id="id") for count in (1, 2))
+    assert twice.dropped.height == table.height
+    for column in ("estimate", "std_error"):
+        assert row(twice, "duration")[column] == pytest.approx(row(once, "duration")[column], 1e-3)
+
+
+def test_seasons_get_effects_unless_the_formula_tells_them_apart():
+    table = steady(900, covariates={"year": [2001, 2002, 2003]})
+
+    def formula(start):
+        model = ph.MoltModel(table, date="day", score="score", season="year", start=start)
+        return model.parameters.designs["start"].formula.text
+
+    assert formula("1") == "(1 | season)"
+    assert formula("year") == "year + (1 | season)"
+    assert formula("C(year)") == "C(year)"
+    assert formula("year + (1 | year)") == "year + (1 | year)"
+
+
+def flocks(seed):
+    """Each day's birds share a shift of 6 days."""
+    generator = np.random.default_rng(seed)
+    days = np.repeat(np.linspace(120, 250, 60).round(), 20)
+    starts = 150 + np.repeat(generator.normal(0, 6, 60), 20) + generator.normal(0, 8, len(days))
+    return pl.DataFrame({"day": days, "score": np.clip((days - starts) / 65, 0, 1)})
+
+
+def test_clustered_errors_match_the_spread_of_estimates():
+    rows = {
+        clusters: [row(fit_days(flocks(x), type=2, clusters=clusters), "start") for x in range(60)]
+        for clusters in (False, True)
+    }
+    spread = np.std([found["estimate"] for found in rows[True]])
+    plain, clustered = (np.array([x["std_error"] for x in rows[key]]) for key in (False, True))
+    assert (clustered >= plain).all()
+    assert plain.mean() < 0.55 * spread
+    assert clustered.mean() == pytest.approx(spread, rel=0.2)
+
+
+def test_draws_widen_as_a_maximum_does_and_loo_ignores_it():
+    arguments = {"date": "day", "score": "score", "type": 2, "seed": 1}
+    plain, widened = (ph.fit(flocks(1), clusters=x, **arguments) for x in (False, True))
+    maximum = fit_days(flocks(1), type=2, clusters=True)
+    for name in ("start", "duration", "end"):
+        assert row(widened, name)["std_error"] == pytest.approx(
+            row(maximum, name)["std_error"], 0.1
+        )
+        assert row(widened, name)["estimate"] == pytest.approx(row(plain, name)["estimate"])
+    assert widened.loo().elpd == pytest.approx(plain.loo().elpd)
+
+
+def test_named_clusters_find_what_days_do_not():
+    table = steady(4000, covariates={"site": list("abcdefghijkl")}, group_sd={"start:site": 6})
+    by_day, by_site = (fit_days(table, clusters=x) for x in (None, "site"))
+    assert row(by_site, "midpoint")["std_error"] > 1.25 * row(by_day, "midpoint")["std_error"]
+    assert "levels of site" in finding(by_site, "clustering").message
+
+
+def test_the_estimate_under_equal_catchability_is_that_fit(ringing):
+    table, _ = ringing.simulate("shy", seed=1)
+    words = finding(fit_world(ringing, table), "equal_catchability").message.split()
+    equal = fit_world(ringing, table, capture="equal")
+    assert float(words[-2]) == pytest.approx(row(equal, "duration")["estimate"], abs=0.3)
+    assert float(words[-5]) == pytest.approx(row(equal, "start")["estimate"], abs=0.3)
