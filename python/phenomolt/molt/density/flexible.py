@@ -18,7 +18,7 @@ from phenomolt.records import Records
 from phenomolt.records.records import INACTIVE, NEW, OLD
 
 # Narrow at both ends, where progress is least steady and where start and end are read.
-LEVEL_EDGES = (0.0, 0.04, 0.11, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.89, 0.96, 1.0)
+LEVEL_EDGES = (0.0, 0.03, 0.07, 0.13, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.87, 0.93, 0.97, 1.0)
 SEASON_EFFECT = "(1 | season)"
 # Years differ by days, not weeks. Two or three seasons could not show that themselves.
 _SEASON_SD = "half_normal(8)"
@@ -74,7 +74,7 @@ def choose_levels(
 def _score_edges(seen: Observations, precision: float | None) -> tuple[float, ...]:
     """Few distinct scores are each a level. Others fall into bins, none finer than `precision`."""
     if precision is not None and 2 * precision > LEVEL_EDGES[1]:
-        return between_scores(np.linspace(0, 1, min(int(0.5 / precision), 12) + 1).tolist(), seen)
+        return between_scores(np.linspace(0, 1, min(int(0.5 / precision), 14) + 1).tolist(), seen)
     values = _rounded_values(seen)
     if values is None or len(values) > _MOST_OWN_LEVELS:
         return between_scores(LEVEL_EDGES, seen)
