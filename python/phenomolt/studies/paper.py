@@ -36,6 +36,7 @@ MODELS = {
         *(_published(f"T{n}R", f"type {n}, published recaptures", type=n) for n in (1, 2, 3, 5)),
         _published("T2S", "type 2, subsampled", True, type=2, subsample=_WEAVERS["duration"]),
         Model("auto", "every setting at its default, without ids", {}),
+        Model("autoJ", "every setting at its default, with ids", {"id": "id"}),
         Model("T2C", "type 2, estimated capture ratio, no ids", {"type": 2, "capture": "constant"}),
         Model("T1J", "type 1, joint recaptures", {"type": 1, "id": "id"}),
         *(
@@ -178,7 +179,7 @@ DESIGNS = {
     ),
     "constant-bias": Design(
         "What if molting birds are harder to catch?",
-        ("T1", "T1R", "T2", "T2R", "T1J", "T2C", "T2J"),
+        ("T1", "T1R", "T2", "T2R", "T1J", "T2C", "T2J", "auto", "autoJ"),
         100,
         _constant_bias,
         {
@@ -190,7 +191,7 @@ DESIGNS = {
     ),
     "stage-bias": Design(
         "What if capture changes with the progress of molt, as in siskins?",
-        ("T3", "T3R", "T5", "T5R", "T3J", "T5J"),
+        ("T3", "T3R", "T5", "T5R", "T3J", "T5J", "autoJ"),
         200,
         _stage_bias,
         {
@@ -220,7 +221,7 @@ DESIGNS = {
     ),
     "camera-trap": Design(
         "What do many unscored sightings of each animal add, as for Arctic foxes?",
-        ("T1", "T1R", "T1J"),
+        ("T1", "T1R", "T1J", "autoJ"),
         100,
         _camera_trap,
         {},

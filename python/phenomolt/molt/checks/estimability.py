@@ -77,6 +77,8 @@ def standard_errors(peak: MoltPeak) -> tuple[dict[str, float], list[Finding]]:
 
 def _is_absurd(item: Parameter, value: float, error: float, parameters: MoltParameters) -> bool:
     """Whether the estimate or its error exceeds anything that a molt could have."""
+    if item.role is Role.CAPTURE and parameters.variant.is_flexible:
+        return False
     if item.role is Role.COEFFICIENT:
         regression = parameters.regressions[item.owner]
         scale = regression.design.scales[regression.coefficients.index(parameters.index[item.name])]

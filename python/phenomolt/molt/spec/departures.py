@@ -25,6 +25,7 @@ _USUAL_STEPS = {
     Role.TRAJECTORY: (0.25, 1),
     Role.CAPTURE: (0.1, 1),
 }
+_FIRM_CURVE = (0.15, 100)
 _JUMP_FREEDOM = 4
 _RARE = Prior("normal", (-6, 2), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
@@ -116,19 +117,29 @@ def random_walks(
         Role.TRAJECTORY: [None, *parameters.positions(Role.TRAJECTORY)],
         Role.CAPTURE: [parameters.index.get(str(x)) for x in variant.capture_weights[1:-1]],
     }
-    return [Walk(positions[role], sd, *_USUAL_STEPS[role]) for role, sd in smoothness.items()]
+    usual = dict(_USUAL_STEPS)
+    if not variant.recaptures:
+        # Without recaptures a steep curve is far more often a sign of some other misfit.
+        usual[Role.CAPTURE] = _FIRM_CURVE
+    return [Walk(positions[role], sd, *usual[role]) for role, sd in smoothness.items()]
 
 
 def jumps(variant: Variant, parameters: Parameters) -> list[Difference]:
     """The penalties on the change in log capture weight as molt begins and as it ends."""
     if variant.capture != "curve":
         return []
+    old, first, *_ = weights = variant.capture_weights
+    *_, last, new = weights
+    pairs = [(old, first), (last, new)]
     priors = [Call("normal", (0, CURVE_JUMP_SD))] * 2
     if variant.levels:
-        priors = [Call("student_t", (_JUMP_FREEDOM, 0, x)) for x in variant.levels.jump_scales]
-    weights = variant.capture_weights
+        scales = variant.levels.jump_scales
+        priors = [Call("student_t", (_JUMP_FREEDOM, 0, scale)) for scale in scales]
+        # Molting animals may hide very well, but old and new ones differ much only if scarce.
+        pairs.append((old, new))
+        priors.append(Call("normal", (0, math.hypot(*scales))))
     return [
-        Difference(parameters.index.get(str(first)), parameters.index.get(str(second)), prior)
-        for (first, second), prior in zip((weights[:2], weights[-2:]), priors, strict=True)
-        if 0 not in (first, second)
+        Difference(parameters.index.get(str(pair[0])), parameters.index.get(str(pair[1])), prior)
+        for pair, prior in zip(pairs, priors, strict=True)
+        if 0 not in pair and pair != (1, 1)
     ]

@@ -107,8 +107,8 @@ class MoltParameters(Parameters):
 
 
 def most_duration_spread(variant: Variant) -> float:
-    """As a share of the duration. With exact scores, the formula needs all to be positive."""
-    return 0.7 if variant.levels else 1 / 3
+    """As a share of the duration. The closed form needs nearly all durations to be positive."""
+    return 0.7 if variant.levels and variant.recaptures else 1 / 3
 
 
 def molt_parameters(
