@@ -75,7 +75,7 @@ class Maximum:
     std_errors: dict[str, float]
     covariance: Floats
     log_likelihood: float
-    free_parameters: int
+    free_parameters: float
 
 
 def sample_posterior(peak: Peak[Any], options: SamplingOptions) -> tuple[Sample, list[Finding]]:

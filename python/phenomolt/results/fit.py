@@ -55,8 +55,8 @@ class Estimates(ABC):
 
     @property
     @abstractmethod
-    def parameter_count(self) -> int:
-        """How many parameters were free."""
+    def parameter_count(self) -> float:
+        """How many parameters were free. One that a penalty holds back counts in part."""
 
     @abstractmethod
     def pointwise(self) -> Pointwise:

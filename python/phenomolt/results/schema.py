@@ -20,7 +20,7 @@ _FINDING = {"code": str, "message": str, "advice": str, "severity": str, "cited"
 _CITATION = {"rows": Items, "count": int, "values": Items}
 _PRIOR = {"family": str, "arguments": Items, "lower": Number, "upper": Number, "on_link": bool}
 _SAMPLE = {"divergences": int, "sampler": str, "seed": int}
-_MAXIMUM = {"std_errors": dict, "log_likelihood": Number, "free_parameters": int}
+_MAXIMUM = {"std_errors": dict, "log_likelihood": Number, "free_parameters": Number}
 
 
 def write(record: object, schema: Schema) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 //! How one draw of a model turns animals into records, as a simulation needs to know.
 
-use crate::levels::{COMPONENT_SHARES, Kinds};
+use crate::levels::COMPONENT_SHARES;
 use crate::timing::{Curve, Timings};
 
 /// Without levels of its own, a model has the bins of its capture weights as levels.
@@ -13,9 +13,9 @@ pub struct Recording {
     /// For animals that pause and those that do not: their share, and then their own thresholds.
     pub cohorts: Vec<Vec<f64>>,
     /// How readily each record arises from each animal. The rows are the levels as written, and
-    /// then suspended. The columns are the true levels, and then always old and always new.
+    /// then suspended. The columns are the true levels.
     pub heights: Vec<Vec<f64>>,
-    /// The numbers of animals that always look old, and always new, for each other animal.
+    /// Among the animals caught, the odds of one that always looks old, and always new.
     pub lasting_odds: [f64; 2],
 }
 
@@ -25,7 +25,7 @@ impl Recording {
             return Self::with_levels(curve);
         }
         let (edges, levels) = (&timings.capture.edges, timings.capture.weights.len());
-        let mut heights = vec![vec![0.0; levels + 2]; levels + 1];
+        let mut heights = vec![vec![0.0; levels]; levels + 1];
         for (level, log) in (0..levels).zip(&timings.log_weights[draw * levels..]) {
             heights[level][level] = log.exp();
         }
@@ -46,8 +46,6 @@ impl Recording {
             for &(level, height) in &form.heights[kind].above {
                 row[level] += height;
             }
-            let looks = [Kinds::OLD, new].into_iter().zip(form.lasting);
-            row.extend(looks.map(|(look, lasting)| f64::from(look == kind) * lasting.weight));
             row
         };
         let component =
@@ -62,9 +60,7 @@ impl Recording {
             thresholds: form.thresholds.clone(),
             components: COMPONENT_SHARES.iter().enumerate().map(component).collect(),
             heights: form.kinds.exclusive().map(row).collect(),
-            lasting_odds: form
-                .lasting
-                .map(|x| x.odds / x.weight.max(f64::MIN_POSITIVE)),
+            lasting_odds: form.lasting,
         }
     }
 }

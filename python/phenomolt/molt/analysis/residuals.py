@@ -61,6 +61,7 @@ def residuals(fit: MoltEstimates, seed: int) -> pl.DataFrame:
         residual=pl.when(is_known).then(pl.col("score") - pl.Series(expected)),
         days_late=pl.Series(late, nan_to_null=True),
         quantile_residual=quantile_residuals(fit, seed),
+        **({"stray": fit.looks_stray} if fit.variant.levels and fit.variant.levels.strays else {}),
     )
 
 

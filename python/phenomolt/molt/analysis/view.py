@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from phenomolt._core import __version__
-from phenomolt.arrays import Floats, Integers
+from phenomolt.arrays import Flags, Floats, Integers
 from phenomolt.findings import DataError, Finding
 from phenomolt.modeling.estimation import Maximum, Sample
 from phenomolt.modeling.parameters import Parameter
+from phenomolt.molt.checks.departures import stray_chances
 from phenomolt.molt.checks.estimability import is_boundless
 from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.model import Model
@@ -118,7 +119,7 @@ class MoltEstimates(Estimates):
         return self.maximum("log_likelihood").log_likelihood
 
     @property
-    def parameter_count(self) -> int:
+    def parameter_count(self) -> float:
         return self.maximum("aic").free_parameters
 
     @property
@@ -139,6 +140,13 @@ class MoltEstimates(Estimates):
             return table
         is_kept = pl.Series([not is_boundless(x, self.named[x]) for x in table["parameter"]])
         return table.with_columns(pl.when(is_kept).then(pl.col(name)) for name in COLUMNS)
+
+    @cached_property
+    def looks_stray(self) -> Flags:
+        """For each record, whether it is more likely a stray than not, at the estimate."""
+        if not (self.variant.levels and self.variant.levels.strays):
+            return np.zeros(self.records.height, dtype=bool)
+        return stray_chances(self.likelihood, self.uncertainty.centre) > 0
 
     def first_records(self) -> Integers:
         """Of each independent observation, which with recaptures is an animal."""

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from phenomolt.arguments import require_choice
+from phenomolt.arrays import Floats
 from phenomolt.findings import DataError, Finding
 from phenomolt.modeling.estimation import Maximum, Sample, SamplingOptions, sample_posterior
 from phenomolt.modeling.parameters import require_numbers
@@ -17,6 +20,7 @@ from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.target import MoltPeak
 from phenomolt.molt.fitting import clusters
 from phenomolt.molt.fitting.search import find_peak, settle
+from phenomolt.results.uncertainty import STEP, principal_axes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,15 +90,29 @@ def _climb(model: Model, options: FittingOptions) -> tuple[Model, MoltPeak]:
 
 
 def _maximum(peak: MoltPeak) -> tuple[Sample | Maximum, list[Finding]]:
-    errors, findings = standard_errors(peak)
+    (errors, findings), covariance = standard_errors(peak), peak.covariance()
     maximum = Maximum(
         values=peak.values[None],
         std_errors=errors,
-        covariance=peak.covariance(),
+        covariance=covariance,
         log_likelihood=float(peak.target.likelihood.evaluate(peak.values)[0][0]),
-        free_parameters=len(peak.mode.position),
+        free_parameters=_effective_parameters(peak, covariance),
     )
     return maximum, findings
+
+
+def _effective_parameters(peak: MoltPeak, covariance: Floats) -> float:
+    """For AIC. A penalised parameter counts by the share of its information that the records give.
+
+    That is the trace of the covariance times the likelihood's curvature (Wood et al. 2016).
+    """
+    likelihood, free = peak.target.likelihood, len(peak.mode.position)
+    if not (likelihood.parameters.variant.levels or likelihood.parameters.groups):
+        return free
+    axes = principal_axes(covariance)
+    gradients = likelihood.evaluate(peak.values + STEP * np.insert(axes, 0, 0, axis=0))[1]
+    shares = ((gradients[0] - gradients[1:]) * axes).sum(axis=1) / STEP
+    return float(np.clip(np.nansum(shares) + len(peak.mode.flat_directions), 0, free))
 
 
 def _sample(peak: MoltPeak, options: FittingOptions) -> tuple[Sample | Maximum, list[Finding]]:

@@ -80,16 +80,13 @@ class _Animals:
         return rng.normal(start, self.residual_sd[rows]), self.duration[rows] * pace
 
     def meet(self, rows: Integers, owner: Integers) -> tuple[Floats, Integers]:
-        """Animals at random: each record's true score, and its column in the heights."""
+        """Animals at random: each record's true score, and its level."""
         start, duration = self.draw(rows, owner)
         scores, cohorts, count = self.recording.scores, self.recording.cohorts, owner.max() + 1
         cohort = self.rng.choice(len(cohorts), count, p=cohorts[:, 0])[owner]
         progress = (self.day[rows] - start) / duration
         score = np.choose(cohort, [np.interp(progress, own[1:], scores) for own in cohorts])
-        level = np.searchsorted(scores, score) + (score == 1)
-        odds = np.append(1, self.recording.lasting_odds)
-        look = self.rng.choice(3, count, p=odds / odds.sum())[owner]
-        return score, np.where(look, len(scores) + look, level)
+        return score, np.searchsorted(scores, score) + (score == 1)
 
     def catch(self) -> tuple[Floats, Integers]:
         """Like `meet`, in proportion to the chance of being caught on all of an animal's days.
@@ -125,6 +122,12 @@ def _captures(fit: MoltEstimates, values: Floats, animals: _Animals) -> dict[str
         chances, rows = heights[:, truth] + 1e-300, level == truth
         written[rows] = rng.choice(len(chances), rows.sum(), p=chances / chances.sum())
     new, ends = len(scores), np.r_[0, scores, 1, np.nan]
+    owner, odds = (
+        np.unique(animals.owner, return_inverse=True)[1],
+        [1, *animals.recording.lasting_odds],
+    )
+    look = rng.choice([-1, 0, new], owner.max() + 1, p=odds / np.sum(odds))[owner]
+    written = np.where(look < 0, written, look)
     anywhere = ends[written] + rng.random(len(level)) * (ends[written + 1] - ends[written])
     score = np.where(written == level, score, anywhere)
     state = np.select([written == 0, written == new], [OLD, NEW], ACTIVE)

@@ -71,8 +71,12 @@ def _plot_stage_dates(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
             observed = (np.cumsum(counts) - counts / 2) / len(found)
             panel.scatter(dates, observed, 7, INK, linewidths=0, label="Observed", zorder=3)
             panel.plot(days, expected, color=BLUE, label="Expected")
+            height = 0.8 - 0.6 * score
             panel.annotate(
-                f"{score:g}", (np.median(found), 0.5), (6, -6), textcoords="offset points"
+                f"{score:g}",
+                (np.quantile(found, height), height),
+                (6, -6),
+                textcoords="offset points",
             )
         panel.yaxis.set_major_formatter(PercentFormatter(1))
         x = date_axis(panel.xaxis, fit.calendar)

@@ -41,6 +41,7 @@ def plot_molt(fit: MoltEstimates, by: str | None, ax: Any) -> Figure:
         panel = axes[0 if is_overlaid else number]
         hue = color(number) if is_overlaid else None
         _draw_records(panel, fit, group.rows, hue, is_small=len(axes) > 4)
+        _draw_strays(panel, fit, group.rows, hue)
         _draw_recaptures(panel, fit, group.rows, hue)
         _draw_fit(panel, fit, group.rows, hue, label(group.name))
     ticks = _progress_ticks(fit)
@@ -128,6 +129,14 @@ def _draw_records(
             label=None if hue else name,
             zorder=3,
         )
+
+
+def _draw_strays(panel: Axes, fit: MoltEstimates, rows: Integers, hue: str | None) -> None:
+    rows = _some(rows[fit.looks_stray[rows]], MAX_LINES)
+    if len(rows):
+        day, name = fit.observations.day[rows], None if hue else "Looks stray"
+        style: dict[str, Any] = {"marker": "x", "linewidths": 0.7, "zorder": 3.5}
+        panel.scatter(day, _heights(fit, rows), 16, hue or VERMILION, label=name, **style)
 
 
 def _draw_density(panel: Axes, days: Floats, scores: Floats) -> None:

@@ -226,7 +226,7 @@ fn as_caught(form: &Form<f64>, weights: &[Weight], shares: &[Lanes]) -> Vec<Leve
             _ => !heights.above.is_empty(),
         };
         level.truly = shares.get(kind).copied().unwrap_or_default();
-        level.written = [f64::from(is_seen) * (heights.floor + form.lasting_odds(kind)); LANES];
+        level.written = [f64::from(is_seen) * heights.floor; LANES];
         for &(truth, height) in &heights.above {
             level.written = from_fn(|i| level.written[i] + height * shares[truth][i]);
             if truth == kind {
@@ -237,9 +237,10 @@ fn as_caught(form: &Form<f64>, weights: &[Weight], shares: &[Lanes]) -> Vec<Leve
     };
     let mut levels: Vec<Level> = kinds.exclusive().map(level).collect();
     let total: Lanes = from_fn(|i| levels.iter().map(|level| level.written[i]).sum());
-    for level in &mut levels {
-        level.written = from_fn(|i| level.written[i] / total[i]);
-        level.height = from_fn(|i| level.height[i] / total[i]);
+    let all = 1.0 + form.lasting_odds(kinds.caught);
+    for (level, kind) in levels.iter_mut().zip(kinds.exclusive()) {
+        level.written = from_fn(|i| (level.written[i] / total[i] + form.lasting_odds(kind)) / all);
+        level.height = from_fn(|i| level.height[i] / total[i] / all);
     }
     levels
 }

@@ -116,11 +116,8 @@ impl<T: Copy> Form<T> {
 }
 
 impl Form<f64> {
-    /// For single records, whose heights hold all the strays.
     pub fn at(model: &Model, levels: &Levels, parameters: &[f64]) -> Self {
-        let mut levels = levels.clone();
-        levels.strays.lasting = None;
-        trace(&Tape::default(), model, &levels, parameters, false).map(|variable| variable.value)
+        trace(&Tape::default(), model, levels, parameters, false).map(|variable| variable.value)
     }
 
     pub fn is_possible(&self) -> bool {
