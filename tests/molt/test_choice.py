@@ -1,11 +1,11 @@
-"""What `type="auto"` and `capture="auto"` choose, and what is refused."""
+"""What the defaults read from the records, the faults that they withstand, and what is refused."""
 
 import numpy as np
 import polars as pl
 import pytest
-from phenomolt.molt.fitting.assumptions import assumption_warnings
 
 import phenomolt as ph
+from phenomolt.molt.checks import two_molts as check
 
 COLUMNS = {"date": "day", "score": "score"}
 
@@ -16,6 +16,16 @@ def ml(table, **arguments):
 
 def estimates(fit):
     return dict(fit.summary().select("parameter", "estimate").rows())
+
+
+def errors_from(fit, **truth):
+    """The largest distance of an estimate from its truth, in standard errors."""
+    rows = fit.summary().rows_by_key("parameter", named=True, unique=True)
+    return max(abs(rows[x]["estimate"] - true) / rows[x]["std_error"] for x, true in truth.items())
+
+
+def warnings(fit):
+    return [finding.code for finding in fit.warnings if finding.severity == "warning"]
 
 
 def finding(fit, code):
@@ -40,7 +50,7 @@ def fair():
 def test_type_follows_the_classes_present(fair, states, expected):
     fit = ml(fair.filter(pl.col("state").is_in(states)))
     assert fit.model.variant.type == expected
-    assert not fit.warnings
+    assert not warnings(fit)
 
 
 def test_type_follows_the_scores_present(fair):
@@ -58,7 +68,8 @@ def test_lost_scores_do_not_hide_an_absent_class(states, expected):
     table = ph.simulate(captures=20_000, duration=65, lost_scores=0.3, seed=1)
     fit = ml(table.filter(pl.col("state").is_in(states)), state="state")
     assert fit.model.variant.type == expected
-    assert estimates(fit)["duration"] == pytest.approx(65, abs=1.2)
+    assert errors_from(fit, duration=65) < 3
+    assert estimates(fit)["duration"] == pytest.approx(65, rel=0.05)
 
 
 @pytest.mark.parametrize("given", [np.int64(3), 3.0, "3"])
@@ -71,7 +82,7 @@ def test_inactive_records_are_lumped(fair):
     arguments = {"state": "state", "score": None, "codes": codes}
     assert ml(fair, **arguments).model.variant.lumped
     with pytest.raises(ph.DataError, match="inactive"):
-        ml(fair, **arguments, lumped=False)
+        ml(fair, **arguments, type=1, lumped=False)
 
 
 def test_unsampled_classes_are_counted(fair):
@@ -88,47 +99,43 @@ def test_unsampled_classes_are_counted(fair):
         {"captures": 5000, "duration": 30, "sd": 15, "days": range(1, 366)},
     ],
 )
-def test_fair_samples_are_left_alone(truth):
-    models = (ph.MoltModel(ph.simulate(**truth, seed=seed), **COLUMNS) for seed in range(100))
-    assert sum(str(model.variant) == "type 2" for model in models) >= 99
+def test_fair_samples_all_get_one_model(truth):
+    models = (ph.MoltModel(ph.simulate(**truth, seed=seed), **COLUMNS) for seed in range(20))
+    assert len({(str(model.variant), *model.parameters.names) for model in models}) == 1
 
 
-def test_weavers_are_lumped_or_warned_about(shared):
+def test_misclassified_weavers_do_not_inflate_the_sd(shared):
     path = shared / "data" / "molt" / "weavers_scored.csv"
-    chosen = ml(path)
-    assert str(chosen.model.variant) in ("lumped type 2", "type 3")
-    assert "misclassified" in finding(chosen, "misclassified").message
-    obeyed = ml(path, type=2)
-    assert estimates(obeyed)["sd"] == pytest.approx(147, abs=1)
-    assert "lumped=True" in finding(obeyed, "misclassified").advice
+    assert estimates(ml(path, type=2))["sd"] == pytest.approx(147, abs=1)
+    default = ml(path)
+    assert estimates(default)["sd"] < 50
+    assert finding(default, "strays").cited.count > 300
 
 
-def test_swapped_classes_lead_to_lumping():
+def test_swapped_classes_are_strays():
     table = ph.simulate(captures=1000, misclassification=0.1, days=range(50, 320), seed=2)
     fit = ml(table)
-    assert str(fit.model.variant) == "lumped type 2"
     assert estimates(fit)["sd"] == pytest.approx(10, abs=1.5)
+    assert errors_from(fit, start=150, duration=65) < 3
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_juveniles_scored_as_old_lead_to_type_3(seed):
+def test_juveniles_scored_as_old_are_strays(seed):
     table = ph.simulate(captures=2000, start=190, duration=70, seed=seed)
     is_juvenile = np.random.default_rng(seed).random(2000) < 0.1
     table = table.with_columns(score=np.where(is_juvenile, 0, table["score"]))
     fit = ml(table)
-    assert fit.model.variant.type == 3
     assert estimates(fit)["duration"] == pytest.approx(70, abs=4)
-    assert finding(ml(table, type=2), "misclassified").severity == "warning"
+    is_late = table["day"].to_numpy() > 230
+    assert (fit.residuals()["stray"].to_numpy() == is_juvenile)[is_late].mean() > 0.99
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_few_strays_among_molting_animals_lead_to_type_3(seed):
-    table = ph.simulate(captures=3000, duration=39, seed=seed)
+@pytest.mark.parametrize(("sd", "seed"), [(10, 0), (10, 1), (10, 2), (20, 0)])
+def test_a_few_resting_birds_among_molting_ones_do_no_harm(sd, seed):
+    table = ph.simulate(captures=3000, duration=39, sd=sd, seed=seed)
     molting = table.filter(state="active").sample(432, seed=seed)
-    strays = table.filter(pl.col("state") != "active").sample(6, seed=seed)
-    fit = ml(pl.concat([molting, strays]))
-    assert fit.model.variant.type == 3
-    assert estimates(fit)["duration"] == pytest.approx(39, abs=3 * fit.summary()["std_error"][1])
+    resting = table.filter(pl.col("state") != "active").sample(6, seed=seed)
+    assert errors_from(ml(pl.concat([molting, resting])), duration=39) < 3
 
 
 @pytest.fixture(scope="module")
@@ -167,56 +174,33 @@ def test_two_visits_to_one_molt_are_not_two_molts(truth):
     days = [*range(155, 175), *range(235, 255)]
     for seed in range(30):
         table = ph.simulate(captures=60, days=days, **truth, seed=seed)
-        warnings = assumption_warnings(ph.MoltModel(table, type=2, **COLUMNS).built)
-        assert "two_molts" not in {finding.code for finding in warnings}
-
-
-def test_strays_lead_to_type_3_even_when_it_is_vague():
-    table = ph.simulate(captures=3000, duration=39, sd=20, seed=0)
-    molting = table.filter(state="active").sample(432, seed=0)
-    strays = table.filter(pl.col("state") != "active").sample(6, seed=0)
-    fit = ml(pl.concat([molting, strays]))
-    assert fit.model.variant.type == 3
-    assert estimates(fit)["duration"] == pytest.approx(39, abs=3 * fit.summary()["std_error"][1])
-
-
-def test_type_2_on_molting_animals_alone_is_warned_about(fair):
-    assert "type=3" in finding(ml(fair.filter(state="active"), type=2), "uneven_sampling").advice
+        assert check.two_molts(ph.MoltModel(table, type=2, **COLUMNS).built.plain) is None
 
 
 @pytest.mark.parametrize("steps", [5, 10])
-def test_rounded_scores_do_not_lead_to_type_3(steps):
+def test_scores_rounded_to_old_and_new_are_warned_about(steps):
     table = ph.simulate(captures=3000, duration=70, seed=1)
     table = table.with_columns((pl.col("score") * steps).round() / steps)
-    fit = ml(table)
-    assert str(fit.model.variant) == "type 2"
-    assert "type=1" in finding(fit, "coarse_scores").advice
+    assert "type=1" in finding(ml(table, type=2), "coarse_scores").advice
     assert estimates(ml(table, type=1))["duration"] == pytest.approx(70 - 70 / steps, abs=2)
+    # Molt can be seen only between the scores that round to old and to new.
+    assert errors_from(ml(table), duration=70 - 70 / steps) < 3
 
 
-def test_scores_in_twentieths_leave_the_choice_alone():
-    table = ph.simulate(captures=5000, sd=20, seed=1)
-    table = table.with_columns((pl.col("score") * 20).round() / 20)
-    assert str(ml(table).model.variant) == "type 2"
-    strays = pl.concat([table.filter(state="active"), table.filter(score=0).head(6)])
-    assert ml(strays).model.variant.type == 3
-
-
-def test_lumping_is_no_cure_for_juveniles():
+def test_juveniles_without_scores_do_no_harm():
     table = ph.simulate(captures=1000, seed=1)
     is_juvenile = pl.int_range(pl.len()) % 10 == 0
     table = table.with_columns(state=pl.when(is_juvenile).then(pl.lit("old")).otherwise("state"))
-    found = finding(ml(table, state="state", score=None), "misclassified")
-    assert found.severity == "warning"
-    assert "leave them out" in found.advice
+    fit = ml(table, state="state", score=None)
+    assert errors_from(fit, start=150, duration=65, sd=10) < 3
 
 
-def test_two_juveniles_cannot_hide_behind_the_sd_that_they_inflate():
+def test_two_juveniles_cannot_hide_behind_the_sd_that_they_would_inflate():
     table = ph.simulate(captures=60, days=range(1, 366), seed=1).select("day", "score")
     juveniles = pl.DataFrame({"day": [300, 330], "score": 0.0})
     fit = ml(pl.concat([table, juveniles], how="vertical_relaxed"))
-    assert str(fit.model.variant) == "type 2"
-    assert finding(fit, "misclassified").severity == "warning"
+    assert finding(fit, "strays").rows == (61, 62)
+    assert estimates(fit)["sd"] < 15
 
 
 def recaptured(animals):
@@ -230,10 +214,12 @@ def recaptured(animals):
 @pytest.mark.parametrize(
     ("animals", "arguments", "capture", "note"),
     [
-        (0, {}, "equal", "no_recaptures"),
-        (1, {}, "curve", "few_recaptures"),
+        (0, {}, "curve", "no_recaptures"),
+        (1, {}, "curve", None),
+        (0, {"type": 2}, "equal", "no_recaptures"),
+        (1, {"type": 2}, "curve", "few_recaptures"),
         (4, {"type": 3}, "curve", "few_recaptures"),
-        (5, {}, "curve", None),
+        (5, {"type": 2}, "curve", None),
         (5, {"type": 1}, "equal", None),
         (5, {"recaptures": "published"}, "equal", None),
     ],
@@ -259,7 +245,7 @@ def test_without_two_scores_there_is_no_curve(fair, kind, capture):
         ({"type": 3, "lumped": True}, "Lumping applies"),
         ({"type": 1, "capture": "constant"}, "needs scores"),
         ({"type": 3, "capture": "constant"}, "no capture ratio"),
-        ({"capture": "curve"}, "needs an id"),
+        ({"type": 2, "capture": "curve"}, "needs an id"),
         ({"id": "id", "recaptures": "published", "capture": "constant"}, "published"),
         ({"precision": 0}, "precision"),
         ({"method": "mcmc"}, "method"),

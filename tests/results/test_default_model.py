@@ -218,6 +218,18 @@ def test_simulated_animals_keep_their_own_start(ringed):
         assert abs(row["estimate"] - estimates(ringed.summary())[name]) < 3 * row["std_error"]
 
 
+def test_simulated_juveniles_look_old_at_every_capture(recaught):
+    table = recaught.with_columns(score=pl.col("score") * (pl.col("id") % 5 > 0))
+    fit = ph.fit(table, **ML, id="id")
+    late = pl.concat(
+        fit.simulate(seed=seed).filter(pl.col("day") > 185).with_columns(seed=seed)
+        for seed in range(30)
+    )
+    twice = late.filter(pl.len().over("id", "seed") == 2).group_by("id", "seed")
+    old = twice.agg(old=(pl.col("score") == 0).sum())["old"]
+    assert (old == 2).mean() > 0.1 > (old == 1).mean()
+
+
 def test_simulated_records_are_as_vague_as_the_real_ones(vague, staged):
     table = pl.concat(vague.simulate(seed=seed) for seed in range(10))
     assert table["score"].is_null().mean() == pytest.approx(1 / 3, abs=0.03)
@@ -277,6 +289,17 @@ def rivals(birds):
 
 def test_fits_with_different_formulas_are_compared(rivals):
     assert ph.compare(rivals)["model"].to_list()[::2] == ["sex", "1"]
+
+
+def test_a_trend_is_preferred_to_the_season_effects_that_would_absorb_it():
+    years = {"covariates": {"year": range(12)}, "effects": {"start:year": 1.5}}
+    table = ph.simulate(1200, **years, seed=1)
+    level, trend = (ph.fit(table, **ML, season="year", start=x) for x in ("1", "year"))
+    # Eleven contrasts of seasons give way to one slope.
+    assert level.parameter_count - trend.parameter_count > 5
+    assert level.aic > trend.aic + 2
+    assert 3 < trend.parameter_count < len(trend.parameters) / 2
+    assert ph.likelihood_ratio_test(level, trend)["p_value"].item() < 1e-4
 
 
 def test_nested_fits_get_a_wald_test(rivals, birds):

@@ -25,6 +25,41 @@ def test_states_follow_the_molt_model_with_the_residual_added_to_the_spread():
     assert shares(records) == pytest.approx(state_probabilities(175, 26), abs=0.005)
 
 
+@pytest.mark.parametrize("skewness", [-1, 2])
+def test_skewed_starts_keep_their_mean_and_spread(skewness):
+    starts = ph.simulate(MANY, skewness=skewness, truth=True, seed=1)["true_start"]
+    assert (starts.mean(), starts.std(), starts.skew()) == pytest.approx(
+        (150, 10, skewness), abs=0.15
+    )
+
+
+def test_scores_follow_the_trajectory():
+    records = ph.simulate(5, duration=100, sd=0, days=range(150, 251, 25), trajectory={0.5: 0.2})
+    assert records["score"].to_list() == pytest.approx([0, 0.1, 0.2, 0.6, 1])
+
+
+def test_strays_show_another_day():
+    records = ph.simulate(MANY, days=[0, 400], strays=0.1, seed=1)
+    assert shares(records.filter(day=0)) == pytest.approx([0.95, 0, 0.05], abs=0.005)
+
+
+def test_suspended_wings_stop_between_feathers():
+    records = ph.simulate(20_000, days=[180, 400], suspended=0.2, seed=1)
+    assert (ph.pfmg(records["feathers"], "equal") - records["score"]).abs().max() <= 1 / 72 + 1e-9
+    late = records.filter(day=400, state="active")["feathers"]
+    assert len(late) == pytest.approx(2000, abs=130)
+    assert set(late) == {"5" * grown + "0" * (9 - grown) for grown in range(1, 9)}
+
+
+def test_stage_dates_give_each_animal_each_score():
+    options = {"trajectory": {0.8: 0.5}, "duration_sd": 5, "truth": True, "seed": 1}
+    records = ph.simulate(300, stage_dates=[0, 0.5, 1], **options)
+    assert records["score"].to_list() == [0, 0.5, 1] * 100
+    assert records["id"].to_list() == np.repeat(np.arange(1, 101), 3).tolist()
+    exact = records["true_start"] + records["true_duration"] * np.tile([0, 0.8, 1], 100)
+    assert (records["day"] - exact).abs().max() <= 0.5
+
+
 @pytest.mark.parametrize("population", [None, 1_000_000])
 def test_capture_weighs_the_progress_that_is_recorded(population):
     records = ph.simulate(
@@ -161,6 +196,15 @@ def test_records_are_consistent_and_repeatable(captures, **options):
         ({"covariates": {"sex": ["F", "M"]}, "effects": {"start:sex[T.X]": 1}}, "'X'"),
         ({"covariates": {"x": [0, 1]}, "effects": {"duration:x": 200}}, "negative"),
         ({"covariates": {"day": [1]}}, "day"),
+        ({"skewness": float("nan")}, "skewness"),
+        ({"strays": 2}, "strays"),
+        ({"suspended": -0.1}, "suspended"),
+        ({"trajectory": {0.3: 0.6, 0.5: 0.4}}, "trajectory"),
+        ({"trajectory": {1.5: 2}}, "trajectory"),
+        ({"trajectory": "curved"}, "trajectory"),
+        ({"stage_dates": [10, 50]}, "from 0 to 1"),
+        ({"stage_dates": []}, "from 0 to 1"),
+        ({"stage_dates": [0.5], "population": 10}, "not captures"),
     ],
 )
 def test_bad_options_are_named(options, cause):
