@@ -17,6 +17,10 @@ def findings(fitted):
     return {finding.code: f"{finding.message} {finding.advice}" for finding in fitted.warnings}
 
 
+def warnings(fitted):
+    return [finding.code for finding in fitted.warnings if finding.severity == "warning"]
+
+
 def row(fitted, name):
     return fitted.summary().row(by_predicate=pl.col("parameter") == name, named=True)
 
@@ -35,7 +39,7 @@ def test_a_thin_level_is_named_and_spares_the_others(fair, method, molting):
     fitted = fit(pl.concat([fair, extra]), method, start="site", duration="site", type=2)
     assert "'marsh'" in findings(fitted)["thin_level"]
     assert "divergences" not in findings(fitted)
-    alone = fit(fair, method, start="site", duration="site")
+    alone = fit(fair, method, start="site", duration="site", type=2)
     for name in ("start", "duration", "duration:site[T.b]"):
         assert row(fitted, name)["std_error"] == pytest.approx(
             row(alone, name)["std_error"], rel=0.2
@@ -56,7 +60,7 @@ def test_scores_that_count_down_are_named(fair):
     table = fair.with_columns(score=1 - pl.col("score"))
     assert "score_range=(1, 0)" in findings(fit(table))["falling_scores"]
     turned = fit(table, score_range=(1, 0))
-    assert not findings(turned)
+    assert not warnings(turned)
     assert turned.log_likelihood == pytest.approx(fit(fair).log_likelihood)
 
 
@@ -74,7 +78,7 @@ def test_separated_classes_have_no_estimable_sd():
     table = table.with_columns(
         state=pl.Series(["old", "old", "active", "active", "new", "new"] * 5)
     )
-    fitted = fit(table, state="state", score=None)
+    fitted = fit(table, state="state", score=None, type=1)
     assert "sd" in findings(fitted)["not_estimable"]
     assert row(fitted, "sd")["estimate"] is None
     assert "nan" not in str(fitted).lower()
@@ -90,14 +94,15 @@ def shapeless():
 
 
 def test_a_maximum_at_infinity_is_not_a_result(shapeless):
-    fitted = fit(shapeless)
+    assert row(fit(shapeless), "duration")["estimate"] is None
+    fitted = fit(shapeless, type=3)
     assert "not_estimable" in findings(fitted)
     assert fitted.summary()["estimate"].null_count() >= 3
     assert fitted.summary()["std_error"].fill_null(0).max() < 200
 
 
 def test_a_posterior_sd_of_years_is_not_a_result(shapeless):
-    fitted = fit(shapeless, "bayes", draws=200)
+    fitted = fit(shapeless, "bayes", draws=200, type=3)
     assert "sd" in findings(fitted)["not_estimable"]
     assert row(fitted, "sd")["estimate"] is None
 
@@ -105,7 +110,7 @@ def test_a_posterior_sd_of_years_is_not_a_result(shapeless):
 def test_a_posterior_against_its_bound_is_reported(fair):
     fitted = fit(fair, "bayes", priors={"duration": "uniform(0, 60)"}, type=2)
     assert "duration" in findings(fitted)["piled_at_bound"]
-    assert not findings(fit(fair, "bayes"))
+    assert not findings(fit(fair, "bayes", type=2))
 
 
 def test_falling_progress_suggests_season():
@@ -135,7 +140,8 @@ def test_one_late_old_bird_is_flagged(fair):
         [fair.select("day", "score"), pl.DataFrame({"day": 500, "score": 0.0})],
         how="vertical_relaxed",
     )
-    fitted = fit(table)
+    assert "row 601" in findings(fit(table))["strays"]
+    fitted = fit(table, type=2)
     assert np.isfinite(fitted.log_likelihood)
     assert "row 601" in findings(fitted)["influential_records"]
 
@@ -144,7 +150,7 @@ def test_a_trend_needs_a_group_effect():
     years = {"year": range(2000, 2015)}
     table = ph.simulate(captures=3000, covariates=years, group_sd={"start:year": 4}, seed=1)
     assert "year + (1 | year)" in findings(fit(table, start="year"))["trend_without_group_effect"]
-    assert not findings(fit(ph.simulate(captures=3000, covariates=years, seed=1), start="year"))
+    assert not warnings(fit(ph.simulate(captures=3000, covariates=years, seed=1), start="year"))
 
 
 def test_calendar_year_points_to_season():

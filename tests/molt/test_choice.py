@@ -249,7 +249,6 @@ def test_without_two_scores_there_is_no_curve(fair, kind, capture):
         ({"id": "id", "recaptures": "published", "capture": "constant"}, "published"),
         ({"precision": 0}, "precision"),
         ({"method": "mcmc"}, "method"),
-        ({"start": "(1 | id)"}, "method='bayes'"),
         ({"fixed": {"durations": 60}}, "Did you mean 'duration'"),
         ({"fixed": {"sd": -1}}, "positive"),
         ({"fixed": {"sd": "wide"}}, "not a number"),

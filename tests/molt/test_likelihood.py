@@ -54,14 +54,16 @@ def test_probabilities_sum_to_one(day, arguments, states, extra):
         assert resting + unscored == pytest.approx(1, abs=1e-12)
 
 
-def test_stages_are_an_ordered_probit():
+# The default model's mixture of normals is itself off the normal by about 0.001.
+@pytest.mark.parametrize(("kind", "error"), [(1, None), ("auto", 0.002)])
+def test_stages_are_an_ordered_probit(kind, error):
     def stage(name):
         table = pl.DataFrame({"day": [170.0], "coat": [name]})
-        model = ph.MoltModel(table, date="day", state="coat", stages=STAGES)
+        model = ph.MoltModel(table, date="day", state="coat", stages=STAGES, type=kind)
         return np.exp(model.log_likelihood(TIMING | {"cut[1]": 0.3}))
 
     reached = stats.norm.cdf(170, 150 + 60 * np.array([-np.inf, 0, 0.3, 1, np.inf]), 12)
-    assert list(map(stage, STAGES)) == pytest.approx(-np.diff(reached))
+    assert list(map(stage, STAGES)) == pytest.approx(-np.diff(reached), abs=error)
 
 
 @given(st.floats(-3000, 3000), st.floats(0.5, 50))

@@ -37,11 +37,15 @@ def test_a_maximum_does_not_depend_on_priors(table, kind):
     def summary(**priors):
         return ph.fit(table, **COLUMNS, type=kind, method="ml", priors=priors).summary()
 
-    assert summary(duration="normal(100, 1)", sd="lognormal(4, 0.1)").equals(summary())
+    # In the default model the prior of sd is a penalty.
+    spread = {} if kind == "auto" else {"sd": "lognormal(4, 0.1)"}
+    assert summary(duration="normal(100, 1)", **spread).equals(summary())
 
 
-def test_the_models_likelihood_is_the_one_that_is_maximised(table):
-    model = ph.MoltModel(table, **COLUMNS, capture="constant", priors={"duration": "normal(99, 1)"})
+@pytest.mark.parametrize("kind", ["auto", 2])
+def test_the_models_likelihood_is_the_one_that_is_maximised(table, kind):
+    priors = {"duration": "normal(99, 1)"}
+    model = ph.MoltModel(table, **COLUMNS, type=kind, capture="constant", priors=priors)
     fit = model.fit(method="ml")
     estimates = {name: fit.named[name].item() for name in model.parameters.names}
     assert model.log_likelihood(estimates) == pytest.approx(fit.log_likelihood)
@@ -49,7 +53,7 @@ def test_the_models_likelihood_is_the_one_that_is_maximised(table):
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_model_can_be_copied_after_use(table, duplicate):
-    model = ph.MoltModel(table, **COLUMNS, start="ns(mass, 2)")
+    model = ph.MoltModel(table, **COLUMNS, type=2, start="ns(mass, 2)")
     position, fit = model.initial_position, model.fit(method="ml")
     assert np.isfinite(model.logdensity_fn(position))
     np.testing.assert_array_equal(duplicate(model).initial_position, position)
@@ -61,7 +65,7 @@ def test_a_prior_on_a_capture_ratio_is_about_the_ratio_itself(table):
     priors = {"capture_ratio": "truncated_normal(1, 0.5, 0, 2)"}
     fixed = {name: TRUTH[name] for name in ("start", "duration", "sd")}
     model = ph.MoltModel(
-        table, date="day", score="score", capture="constant", fixed=fixed, priors=priors
+        table, date="day", score="score", type=2, capture="constant", fixed=fixed, priors=priors
     )
     target, grid = model.peak.target, np.linspace(-15, 3, 4001)[:, None]
     values = target.values(grid)

@@ -5,7 +5,9 @@ import phenomolt as ph
 
 
 def codes(table, **arguments):
-    fit = ph.fit(table, date="day", score="score", id="id", capture="equal", seed=1, **arguments)
+    fit = ph.fit(
+        table, date="day", score="score", id="id", type=2, capture="equal", seed=1, **arguments
+    )
     return {finding.code for finding in fit.warnings}
 
 

@@ -1,4 +1,4 @@
-"""Estimates against the truth of simulations, and priors against their own densities."""
+"""Published models against the truth of simulations, and priors against their own densities."""
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ SAMPLING_PROBLEMS = {"divergences", "high_r_hat", "low_ess", "piled_at_bound", "
 
 
 def fit(table, **arguments):
-    return ph.fit(table, **({"date": "day", "score": "score", "seed": 1} | arguments))
+    return ph.fit(table, **({"date": "day", "score": "score", "type": 2, "seed": 1} | arguments))
 
 
 def assert_recovers(fitted, truth):
@@ -78,7 +78,7 @@ def test_varying_durations(recaptures):
 def test_stages():
     stage = pl.sum_horizontal(pl.col("score") > cut for cut in (0, 0.2, 0.7, 0.999999))
     table = ph.simulate(captures=2000, seed=1).select("day", coat=stage.cast(str))
-    fitted = fit(table, score=None, state="coat", stages=list("01234"))
+    fitted = fit(table, score=None, state="coat", stages=list("01234"), type=1)
     assert_recovers(fitted, TRUTH | {"cut[1]": 0.2, "cut[2]": 0.7})
 
 
@@ -100,7 +100,7 @@ def test_group_effects():
 
 
 def test_weaver_seasons_sample_without_divergences(shared):
-    fitted = fit(shared / "data" / "molt" / "weavers_scored.csv", start="(1 | season)")
+    fitted = fit(shared / "data" / "molt" / "weavers_scored.csv", type=3, start="(1 | season)")
     assert fitted.result.divergences == 0
     assert fitted.summary()["r_hat"].max() < 1.01
 
@@ -133,7 +133,14 @@ def test_coordinates_imply_the_stated_priors():
     table = ph.simulate(captures=300, population=200, residual_sd=2, covariates=covariates, seed=1)
     formulas = {"start": "x + (1 + x + sex | site)", "duration": "sex"}
     model = ph.MoltModel(
-        table, date="day", score="score", id="id", capture="equal", vary_duration=True, **formulas
+        table,
+        date="day",
+        score="score",
+        id="id",
+        type=2,
+        capture="equal",
+        vary_duration=True,
+        **formulas,
     )
     (group,) = model.parameters.groups
 
@@ -161,7 +168,9 @@ def test_cut_points_have_a_uniform_prior():
     table = ph.simulate(seed=1).select(
         "day", coat=(pl.col("score") * 5).round().cast(int).cast(str)
     )
-    model = ph.MoltModel(table, date="day", state="coat", stages=list("012345"), fixed={"sd": 10})
+    model = ph.MoltModel(
+        table, date="day", state="coat", stages=list("012345"), type=1, fixed={"sd": 10}
+    )
     noise = np.random.default_rng(0).normal(size=(4, len(model.initial_position)))
     assert (
         np.ptp([log_prior_in_parameters(model, x) for x in model.initial_position + noise]) < 1e-4
@@ -172,7 +181,7 @@ def test_users_can_run_their_own_blackjax_code():
     import blackjax
     import jax
 
-    model = ph.MoltModel(ph.simulate(seed=1), date="day", score="score")
+    model = ph.MoltModel(ph.simulate(seed=1), date="day", score="score", type=2)
     nuts = blackjax.nuts(model.logdensity_fn, 0.5, model.peak.mode.covariance)
     keys = jax.random.split(jax.random.key(0), 1000)
 

@@ -101,7 +101,8 @@ class MoltModel:
         Where capture weights differ, the first call fits the model, to estimate sampling effort.
 
         Args:
-            parameters: Values by name. Fixed values and group effects may be left out.
+            parameters: Values by name. Fixed values and group effects may be left out, and so may
+                the departures of the default model, which then has none.
         """
         return self._with_effort.log_likelihood(parameters)
 
@@ -109,6 +110,8 @@ class MoltModel:
     def _with_effort(self) -> Model:
         if not self.variant.needs_effort:
             return self.built
+        if self.variant.levels:
+            return settle(self.built, bayesian=False)[0]
         return settle(self.built.under_default_priors())[0]
 
     @cached_property

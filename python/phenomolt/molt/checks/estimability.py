@@ -81,6 +81,9 @@ def _is_absurd(item: Parameter, value: float, error: float, parameters: MoltPara
         regression = parameters.regressions[item.owner]
         scale = regression.design.scales[regression.coefficients.index(parameters.index[item.name])]
         return error * scale > (3 if item.owner == "sd" else YEAR / 2)
+    if item.name == "duration" and parameters.variant.levels and error > value:
+        # Penalties keep the maximum finite even where scores say nothing about dates.
+        return True
     return error > YEAR / 2 or (item.name == "sd" and (value > YEAR or error > 3 * value))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from phenomolt.findings import DataError, Finding
 from phenomolt.formulas import build_design
-from phenomolt.modeling.parameters import Role, require_numbers
+from phenomolt.modeling.parameters import Parameter, Role, require_numbers
 from phenomolt.modeling.priors import Prior
 from phenomolt.molt.density import choice, flexible
 from phenomolt.molt.density.effort import Effort
@@ -20,6 +20,9 @@ from phenomolt.molt.spec.priors import as_specified, with_densities_of
 from phenomolt.molt.spec.specification import Specification
 from phenomolt.molt.spec.variant import Variant
 from phenomolt.records import Records
+
+# The log of a rate that is as good as zero.
+_NEVER = -50.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,18 +72,29 @@ class Model:
         """The log-likelihood, with all constants.
 
         Args:
-            parameters: Values by name. Fixed values and group effects may be left out.
+            parameters: Values by name. Fixed values and group effects may be left out, and so may
+                the departures of a model with levels, which then has none.
         """
         given = self.parameters.fixed | require_numbers("log_likelihood", parameters)
-        values = self.parameters.overlay(np.zeros(len(self.parameters)), given, "log_likelihood")
-        optional = (Role.GROUP_SD, Role.GROUP_CORRELATION, Role.GROUP_EFFECT)
-        needed = (item.name for item in self.parameters if item.role not in optional)
-        if missing := [name for name in needed if name not in given]:
+        absent = {item.name: _when_absent(item, self.variant) for item in self.parameters}
+        entries = np.array([entry or 0.0 for entry in absent.values()])
+        values = self.parameters.overlay(entries, given, "log_likelihood")
+        if missing := [x for x, entry in absent.items() if entry is None and x not in given]:
             raise DataError(f"log_likelihood needs a value for {', '.join(missing)}.")
         return float(self.likelihood.evaluate(values)[0][0])
 
     def __repr__(self) -> str:
         return f"MoltModel({self.variant}, {len(self.records):,} records)"
+
+
+def _when_absent(item: Parameter, variant: Variant) -> float | None:
+    """The entry at which a parameter does nothing, or None if it must be given."""
+    if item.role in (Role.STRAY, Role.SUSPENSION):
+        return _NEVER
+    is_departure = item.role in (Role.TRAJECTORY, Role.SHAPE, Role.CAPTURE, Role.VARIATION)
+    if is_departure and variant.levels and item.name != "residual_sd":
+        return 0.0
+    return 0.0 if item.role in (Role.GROUP_SD, Role.GROUP_CORRELATION, Role.GROUP_EFFECT) else None
 
 
 def build(records: Records, specification: Specification) -> Model:
