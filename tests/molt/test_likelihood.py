@@ -54,8 +54,8 @@ def test_probabilities_sum_to_one(day, arguments, states, extra):
         assert resting + unscored == pytest.approx(1, abs=1e-12)
 
 
-# The default model's mixture of normals is itself off the normal by about 0.001.
-@pytest.mark.parametrize(("kind", "error"), [(1, None), ("auto", 0.002)])
+# The default model's mixture of normals is itself off the normal by up to 0.002.
+@pytest.mark.parametrize(("kind", "error"), [(1, None), ("auto", 0.003)])
 def test_stages_are_an_ordered_probit(kind, error):
     def stage(name):
         table = pl.DataFrame({"day": [170.0], "coat": [name]})

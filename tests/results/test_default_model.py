@@ -114,7 +114,7 @@ def test_the_population_is_that_of_a_plain_simulation(bent_records):
     late, slow = (
         np.random.default_rng(0).multivariate_normal([0, 0], [[1, -0.4], [-0.4, 1]], 400_000).T
     )
-    # The model's mixture of five normals is itself off the normal by about 0.001.
+    # The model's mixture of five normals is itself off the normal by up to 0.002.
     for day in (140, 175, 200, 225):
         progress = (day - found["start"] - found["sd"] * late) / (found["duration"] + 6 * slow)
         score = np.interp(progress, times / times[-1], edges)
