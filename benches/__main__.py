@@ -20,6 +20,7 @@ BENCHMARKS = (
     "track",
     "coverage",
     "worlds",
+    "worlds_checks",
     "capture_bias",
     "studies",
 )

@@ -86,12 +86,12 @@ def _rounded_values(seen: Observations) -> Floats | None:
     scores = seen.score[seen.is_scored]
     values, counts = np.unique(scores.round(6), return_counts=True)
     # Good and Turing's estimate of the chance that the next score would be a new one.
-    return values if len(values) > 1 and np.sum(counts == 1) < 0.25 * len(scores) else None
+    return values if np.sum(counts == 1) < 0.25 * len(scores) else None
 
 
 def between_scores(edges: Sequence[float], seen: Observations) -> tuple[float, ...]:
     """Move each inner edge to midway between two rounded scores, so that it splits neither."""
-    if (values := _rounded_values(seen)) is None:
+    if (values := _rounded_values(seen)) is None or len(values) < 2:
         return tuple(edges)
     inner = np.array(edges[1:-1])
     above = np.searchsorted(values, inner + 1e-4)
