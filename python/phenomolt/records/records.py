@@ -22,9 +22,9 @@ class Records:
     """What a model needs from a table.
 
     `table` has `row` (from 1, below the header), `day`, `state` and `score` (0 for old, 1 for new,
-    null when unknown). Where they apply it also has `stage` (from 0), `suspended`, `animal` (an id within one
-    season, numbered from 0 without gaps), `id`, `season` and `date`. `covariates` has the same
-    rows, under the user's names. `dropped` has `row`, `reason` and the offending `value`.
+    null when unknown). Where they apply it also has `stage` (from 0), `suspended`, `animal` (an id
+    within one season, numbered from 0 without gaps), `id`, `season` and `date`. `covariates` has
+    the same rows, under the user's names. `dropped` has `row`, `reason` and the offending `value`.
     """
 
     table: pl.DataFrame

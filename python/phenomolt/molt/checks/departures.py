@@ -8,12 +8,12 @@ import numpy as np
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import Citation, Finding
 from phenomolt.inference import maximize
-from phenomolt.modeling.parameters import Role
 from phenomolt.modeling.target import Peak
 from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.native import SEEN_ONCE, SUSPENDED, TRUSTED
 from phenomolt.molt.density.target import MoltPeak, molt_target
+from phenomolt.text import plural
 
 # A gap from steady progress, as a share of the duration, that is worth a description.
 _VISIBLE_BEND = 0.03
@@ -27,7 +27,7 @@ def describe_departures(model: Model, peak: MoltPeak) -> Iterator[Finding]:
     if levels.curved:
         yield _trajectory(model, peak.values)
     if levels.suspension:
-        yield from _suspension(model, peak.values)
+        yield _suspension(model, peak.values)
     if model.variant.is_flexible and model.parameters.weights:
         yield from _equal_catchability(model, peak)
 
@@ -36,7 +36,7 @@ def stray_chances(likelihood: Likelihood, values: Floats) -> Floats:
     """For each record, the chance that it is a stray, or 0 where that is under a half."""
     seen, units = likelihood.modelled, likelihood.units
     whole = likelihood.pointwise(values)[0]
-    all_trusted = replace(seen, kind=seen.kind | TRUSTED)
+    all_trusted = replace(seen, kind=seen.kind | np.uint8(TRUSTED))
     of_unit = -np.expm1(likelihood.apart(all_trusted).pointwise(values)[0] - whole)
     chances = np.where(of_unit > 0.5, of_unit, 0)[units.of_record]
     if seen.animal is None:
@@ -81,9 +81,9 @@ def _strays(model: Model, values: Floats) -> Finding:
 def _trajectory(model: Model, values: Floats) -> Finding:
     assert model.variant.levels is not None
     edges = np.array(model.variant.levels.edges)
-    pace = np.exp(np.append(0, values[0, model.parameters.positions(Role.TRAJECTORY)]))
-    elapsed = np.append(0, np.cumsum(pace * np.diff(edges)))
-    elapsed /= elapsed[-1]
+    timing = model.plain.timing(values)
+    days = np.array([timing.day_at(edge)[0, 0] for edge in edges])
+    elapsed = (days - days[0]) / (days[-1] - days[0])
     first, last = np.interp([0.1, 0.9], edges, elapsed)
     shares = f"{first:.0%} of the duration and the last tenth {1 - last:.0%}"
     gap = np.abs(elapsed - edges).max()
@@ -95,18 +95,19 @@ def _trajectory(model: Model, values: Floats) -> Finding:
     return Finding("trajectory", statement, severity="note")
 
 
-def _suspension(model: Model, values: Floats) -> Iterator[Finding]:
-    seen = model.plain.seen
-    count = np.count_nonzero(seen.kind == SUSPENDED)
-    statement = (
-        f"{count:,} of the {np.count_nonzero(seen.is_active):,} wings in molt "
-        f"({count / np.count_nonzero(seen.is_active):.0%}) are suspended, with old and new "
-        "feathers but none growing. They show only that molt has begun."
+def _suspension(model: Model, values: Floats) -> Finding:
+    seen, named = model.plain.seen, model.parameters.named(values[0])
+    rows = model.records.table["row"].filter(seen.kind == SUSPENDED)
+    return Finding(
+        "suspended_molt",
+        f"Molt is suspended in {plural(len(rows), 'wing')}, or "
+        f"{len(rows) / np.count_nonzero(seen.is_active):.1%} of those that have begun and not "
+        "finished",
+        f"Such wings show only that molt has begun. About {named['suspended_after']:.0%} of birds "
+        "are still suspended when the rest have finished.",
+        severity="note",
+        cited=Citation.of(rows),
     )
-    if (at := model.parameters.index.get("suspended_after")) is not None:
-        share = model.parameters.items[at].value(values[0, at])
-        statement += f" About {share:.0%} of birds are still suspended when the rest have finished."
-    yield Finding("suspended_molt", statement, severity="note")
 
 
 def _equal_catchability(model: Model, peak: MoltPeak) -> Iterator[Finding]:

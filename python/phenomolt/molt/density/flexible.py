@@ -47,7 +47,7 @@ def choose_levels(
         raise DataError("trajectory='curved' needs scores, and a type that uses them.")
     if not (is_flexible or curved or strays or stage_dates):
         return None
-    suspension = is_flexible and "suspended" in records.table.columns and not stage_dates
+    suspension = is_flexible and not stage_dates and _shows_suspension(records, seen)
     if suspension:
         seen = seen.take(~records.table["suspended"].to_numpy())
     if stage_dates:
@@ -69,6 +69,12 @@ def choose_levels(
         suspension=suspension,
         stage_dates=stage_dates,
     )
+
+
+def _shows_suspension(records: Records, seen: Observations) -> bool:
+    """Where no feather is ever growing, they were scored only as old or new."""
+    table = records.table
+    return "suspended" in table.columns and 0 < table["suspended"].sum() < seen.is_scored.sum()
 
 
 def _score_edges(seen: Observations, precision: float | None) -> tuple[float, ...]:
@@ -173,8 +179,14 @@ def one_record_a_day(records: Records) -> Records:
     known = pl.col("score").count().clip(1).over(visit)
     is_kept = rank == (known + 1 + day.cast(pl.Int64) % 2) // 2
     kept = table.with_columns(whole_day=day).select(is_kept).to_series()
-    findings = [finding for finding in records.findings if finding.code != "same_day_records"]
-    return replace(records, findings=findings).without(~kept, "the same animal on the same day")
+    return without_note(records, "same_day_records").without(
+        ~kept, "the same animal on the same day"
+    )
+
+
+def without_note(records: Records, code: str) -> Records:
+    """For those which say that some records are taken as they stand."""
+    return replace(records, findings=[x for x in records.findings if x.code != code])
 
 
 def with_season_effects(

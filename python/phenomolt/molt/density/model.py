@@ -108,6 +108,8 @@ def build(records: Records, specification: Specification) -> Model:
     variant = choice.complete_variant(records, seen, specification, chosen, stage_dates)
     if specification.is_flexible:
         records, specification = flexible.with_season_effects(records, specification)
+    if variant.levels and variant.levels.suspension:
+        records = flexible.without_note(records, "suspended_molt")
     notes = choice.notes(seen, specification, variant)
     model = assemble(records, seen, specification, variant, chosen.reason)
     return replace(model, findings=tuple(notes))

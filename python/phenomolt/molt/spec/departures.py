@@ -16,7 +16,6 @@ from phenomolt.modeling.smoothing import Walk
 from phenomolt.molt.spec.variant import SAMPLED, Levels, Variant
 from phenomolt.records.records import NEW, OLD
 
-
 # The SD of the step in log weight between bins of a capture curve, and at both ends of molt.
 CURVE_STEP_SD, CURVE_JUMP_SD = 0.7, 1.5
 # With levels, the SDs of steps are estimated. These are their usual values, and how many steps'
