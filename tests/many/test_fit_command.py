@@ -131,7 +131,7 @@ def test_each_species_can_have_its_own_masses(scheme, tmp_path, capsys):
         ("--date date", "`score`, `feathers` or `state`"),
         ("--date dat --score score", "Did you mean 'date'"),
         ("--date date --score score --fixed duration", "--fixed takes"),
-        ("--date date --score score --fixed duration=long", "not a number"),
+        ("--date date --score score --fixed duration=long", "such as NAME=0.5"),
         ("--date date --score score --window 07-01", "`window`"),
         ("--date date --score score --min-records 5", "needs --by"),
         ("--date date --score score --by species --min-records 9999", "No group"),

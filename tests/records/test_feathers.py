@@ -169,7 +169,7 @@ def test_very_old_and_absent_feathers():
 def test_suspended_molt_is_counted_and_easy_to_exclude():
     strings = ["555500000", "555410000", "000000000"]
     assert scores(wings(strings))[0] == pytest.approx(by_hand(strings[0], PASSERINE))
-    assert codes(wings(strings)) == ["suspended_molt"]
+    assert wings(strings).table["suspended"].to_list() == [True, False, False]
     excluded = wings(strings, exclude_suspended=True)
     assert excluded.dropped.rows() == [(1, "possibly suspended molt", "555500000")]
 

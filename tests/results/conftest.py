@@ -48,7 +48,7 @@ def grouped():
 def staged(birds):
     stage = np.searchsorted([0, 0.3, 0.7, 1 - 1e-9], birds["score"])
     table = birds.with_columns(coat=pl.Series(STAGES).gather(stage))
-    return ph.fit(table, date="day", state="coat", stages=STAGES, method="ml")
+    return ph.fit(table, date="day", state="coat", stages=STAGES, type=1, method="ml")
 
 
 @pytest.fixture(scope="session")

@@ -60,6 +60,12 @@ def lumped(birds):
     return ph.fit(birds, **ML, lumped=True)
 
 
+@pytest.fixture(scope="module")
+def stages(staged):
+    table = staged.records.with_columns(coat=pl.Series(staged.reading.stages).gather(staged.records["stage"]))
+    return ph.fit(table, date="day", state="coat", stages=staged.reading.stages, method="ml")
+
+
 def test_the_day_of_each_score_is_the_true_one(bent):
     table = bent.predict(scores=[0.1, 0.5, 0.9])
     assert table.columns[:3] == ["score", "parameter", "estimate"]
@@ -129,7 +135,7 @@ def test_the_population_is_that_of_a_plain_simulation(bent_records):
             assert population.up_to(inside_a_level).item() == pytest.approx(share, abs=0.004)
 
 
-@pytest.mark.parametrize("name", ["bent", "vague", "molting", "lumped", "paused", "staged"])
+@pytest.mark.parametrize("name", ["bent", "vague", "molting", "lumped", "paused", "stages"])
 def test_each_record_is_as_likely_as_the_likelihood_says(request, name):
     fit = request.getfixturevalue(name)
     rows, values, kind = np.arange(fit.records.height), fit.result.values[0], fit.observations.kind
@@ -230,13 +236,13 @@ def test_simulated_juveniles_look_old_at_every_capture(recaught):
     assert (old == 2).mean() > 0.1 > (old == 1).mean()
 
 
-def test_simulated_records_are_as_vague_as_the_real_ones(vague, staged):
+def test_simulated_records_are_as_vague_as_the_real_ones(vague, stages):
     table = pl.concat(vague.simulate(seed=seed) for seed in range(10))
     assert table["score"].is_null().mean() == pytest.approx(1 / 3, abs=0.03)
     assert table.filter(state="inactive")["score"].is_null().all()
-    stages = pl.concat(staged.simulate(seed=seed) for seed in range(10))["stage"]
-    shares = [np.mean((stages == name).to_numpy()) for name in staged.reading.stages]
-    assert shares == pytest.approx(np.bincount(staged.records["stage"]) / 400, abs=0.03)
+    coats = pl.concat(stages.simulate(seed=seed) for seed in range(10))["stage"]
+    shares = [np.mean((coats == name).to_numpy()) for name in stages.reading.stages]
+    assert shares == pytest.approx(np.bincount(stages.records["stage"]) / 400, abs=0.03)
 
 
 def test_stage_dates_are_simulated_and_checked_as_dates(dated):
@@ -247,9 +253,11 @@ def test_stage_dates_are_simulated_and_checked_as_dates(dated):
     )
     np.testing.assert_allclose(simulated, real, atol=1.2)
     assert dated.residuals()["days_late"].mean() == pytest.approx(0, abs=0.3)
-    for kind in ("predictive", "scores"):
-        with pytest.raises(ph.DataError, match="stage dates"):
-            dated.plot(kind)
+    panel = dated.plot("states").axes[0]
+    assert len(panel.lines) == 4
+    for line, points in zip(panel.lines, panel.collections, strict=True):
+        days, observed = np.array(points.get_offsets()).T
+        assert np.abs(np.interp(days, *line.get_data()) - observed).max() < 0.12
 
 
 def test_each_animal_has_its_own_start(ringed, recaught):
@@ -265,6 +273,31 @@ def test_the_plot_draws_the_curve_and_its_skewed_interval(bent):
     ends = stats.gamma.ppf([0.025, 0.975], 4, scale=5) - 20
     for line, end in zip((early, late), ends, strict=True):
         assert np.median(line[:, 0] - truth) == pytest.approx(end, abs=2)
+
+
+def test_the_plot_marks_strays_and_suspended_wings(bent, paused):
+    def marks(fit, name):
+        (found,) = (x for x in fit.plot().axes[0].collections if x.get_label() == name)
+        return np.array(found.get_offsets())
+
+    day, score = marks(bent, "Looks stray").T
+    assert len(day) == bent.residuals()["stray"].sum() > 30
+    assert (np.abs(day - 150 - 65 * np.interp(score, SCORES, TIMES)) > 12).all()
+    assert set((9 * marks(paused, "Suspended")[:, 1]).round(6)) == set(range(1, 9))
+
+
+def test_influence_and_intervals_keep_the_season_effects():
+    years = {"covariates": {"year": range(6)}, "group_sd": {"start:year": 8}}
+    table = ph.simulate(300, **years, seed=3)
+    arguments = ML | {"season": "year", "clusters": False}
+    fit = ph.fit(table, **arguments)
+    worst = fit.influence().row(0, named=True)
+    without = ph.fit(table.filter(pl.int_range(pl.len()) != worst["row"] - 1), **arguments)
+    wald, resampled = fit.summary(), fit.summary(intervals="bootstrap", replicates=20)
+    for name, error in wald.select("parameter", "std_error").rows()[:3]:
+        change = estimates(without.summary())[name] - estimates(wald)[name]
+        assert worst[name] == pytest.approx(change, abs=0.15 * error)
+    assert resampled["lower"][2] < wald["estimate"][2] < resampled["upper"][2]
 
 
 def test_the_report_describes_what_was_fitted(paused, dated, ml, tmp_path):

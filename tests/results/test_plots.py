@@ -52,6 +52,10 @@ def test_the_interval_covers_records_whatever_their_covariates():
 def test_every_plot_draws_on_the_callers_axes(any_fit, kind):
     settings, figure = dict(matplotlib.rcParams.copy()), Figure()
     panel = figure.subplots()
+    if any_fit.has_stage_dates and kind in ("predictive", "scores"):
+        with pytest.raises(ph.DataError, match="stage dates"):
+            any_fit.plot(kind, ax=panel)
+        return
     assert any_fit.plot(kind, ax=panel) is figure
     assert np.isfinite(panel.dataLim.bounds).all()
     assert figure.axes == [panel]
@@ -115,6 +119,9 @@ def misfit(fit):
     return outside.mean(), gaps.max()
 
 
+@pytest.mark.parametrize(
+    "any_fit", ["bayes", "ml", "curve", "grouped", "staged", "varying", "ringed", "paused"], indirect=True
+)
 def test_checks_pass_the_true_model(any_fit):
     assert misfit(any_fit)[0] <= 0.1
 

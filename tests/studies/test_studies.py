@@ -114,7 +114,8 @@ def test_a_plan_matches_the_precision_of_a_regression():
     # Every bird is in molt on every day, so sd is a regression's residual SD over its slope.
     days = np.linspace(170, 230, 20)
     timing = {"start": 100, "duration": 200, "sd": 6, "residual_sd": 0}
-    plan = ph.plan([100, 400], **timing, days=days, replicates=10, method="ml", progress=False)
+    fitting = {"model": {"type": 3}, "method": "ml", "progress": False}
+    plan = ph.plan([100, 400], **timing, days=days, replicates=10, **fitting)
     margins = plan.filter(parameter="sd")["margin"].to_list()
     relative_variance = (1 / 2 + 6**2 / days.var()) / np.array([100, 400])
     assert margins == pytest.approx(1.96 * 6 * np.sqrt(relative_variance), rel=0.07)
