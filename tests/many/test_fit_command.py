@@ -20,9 +20,8 @@ def estimates(text):
 
 def test_sanderlings(shared, capsys):
     path = shared / "data/molt/sanderlings.csv"
-    _, out, _ = run(
-        capsys, path, "--date", "Day", "--score", "MIndex", "--format", "json", "--seed", 1
-    )
+    words = "--date Day --score MIndex --type 2 --format json --seed 1"
+    _, out, _ = run(capsys, path, *words.split())
     assert estimates(out)["start"] == pytest.approx(131.6, abs=0.3)
     assert estimates(out)["duration"] == pytest.approx(97.1, abs=0.8)
 
@@ -69,6 +68,29 @@ def test_options_reach_the_model(tmp_path, capsys):
         seed=3,
     )
     assert estimates(out) == pytest.approx(estimates(expected.summary().write_json()))
+
+
+@pytest.mark.parametrize(
+    ("words", "arguments"),
+    [
+        ("--trajectory linear --no-strays", {"trajectory": "linear", "strays": False}),
+        ("--no-clusters --sampling captures", {"clusters": False, "sampling": "captures"}),
+        ("--clusters site", {"clusters": ["site"]}),
+        ("--type 2 --clusters", {"type": 2, "clusters": True}),
+        (
+            "--type 2 --strays --trajectory curved",
+            {"type": 2, "strays": True, "trajectory": "curved"},
+        ),
+    ],
+)
+def test_departures_reach_the_model(words, arguments, tmp_path, capsys):
+    table = ph.simulate(300, covariates={"site": range(8)}, group_sd={"start:site": 8}, seed=1)
+    table.write_csv(tmp_path / "birds.csv")
+    words = f"--date day --score score --method ml --format json {words}".split()
+    _, out, _ = run(capsys, tmp_path / "birds.csv", *words)
+    expected = ph.fit(table, date="day", score="score", method="ml", **arguments).summary()
+    errors = [row["std_error"] for row in json.loads(out)]
+    assert errors == pytest.approx(expected["std_error"].to_list())
 
 
 def test_feather_columns_and_an_output_folder(tmp_path, capsys):

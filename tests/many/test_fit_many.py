@@ -24,7 +24,7 @@ def test_each_group_finds_its_own_calendar_dates(fits):
     assert summary.columns[:3] == ["species", "parameter", "estimate"]
     starts = summary.filter(parameter="start")
     assert starts["records"].to_list() == [600] * 3
-    assert starts["model"].to_list() == ["type 2"] * 3
+    assert starts["model"].to_list() == ["flexible model"] * 3
     days = [Calendar("01-01").day(date) for date in starts["estimate_date"]]
     assert days == pytest.approx([150, 250, 350], abs=3)
     assert summary.filter(parameter="duration")["estimate_date"].null_count() == 3
@@ -146,6 +146,7 @@ def test_a_rerun_fits_only_what_changed(scheme, tmp_path):
     (tmp_path / "groups/wren.phenomolt").write_bytes(b"PK cut short")
     assert reused(scheme) == 2
     assert reused(scheme.with_columns(pl.col("score") ** (1 + is_wren * 0.01))) == 2
+    assert reused(scheme, strays=False) == 0
     assert reused(scheme, lumped=True) == 0
     assert reused(scheme, lumped=True, window=("01-02", "01-01")) == 0
 

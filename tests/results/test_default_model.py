@@ -62,7 +62,9 @@ def lumped(birds):
 
 @pytest.fixture(scope="module")
 def stages(staged):
-    table = staged.records.with_columns(coat=pl.Series(staged.reading.stages).gather(staged.records["stage"]))
+    table = staged.records.with_columns(
+        coat=pl.Series(staged.reading.stages).gather(staged.records["stage"])
+    )
     return ph.fit(table, date="day", state="coat", stages=staged.reading.stages, method="ml")
 
 
@@ -300,12 +302,26 @@ def test_influence_and_intervals_keep_the_season_effects():
     assert resampled["lower"][2] < wald["estimate"][2] < resampled["upper"][2]
 
 
+def test_a_published_type_says_that_it_scores_suspended_wings_as_they_stand():
+    table = ph.simulate(200, suspended=0.2, seed=1).with_row_index("row", 1)
+    fit = ph.fit(table, date="day", feathers="feathers", masses="equal", type=2, method="ml")
+    (note,) = (finding for finding in fit.warnings if finding.code == "suspended_molt")
+    assert note.rows == tuple(table.filter(pl.col("feathers").str.contains("^5+0+$"))["row"])
+
+
 def test_the_report_describes_what_was_fitted(paused, dated, ml, tmp_path):
     flexible, dates, published = (
         html.unescape(fit.report(tmp_path / "report.html").read_text("utf-8"))
         for fit in (paused, dated, ml)
     )
-    for words in ("ordered levels", "skewed", "none growing", "penalised", "logit swapped"):
+    for words in (
+        "ordered levels",
+        "skewed",
+        "none growing",
+        "penalised",
+        "logit swapped",
+        "clustering of records",
+    ):
         assert words in flexible
         assert words not in published
     assert "steady rate" in published

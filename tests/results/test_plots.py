@@ -120,7 +120,9 @@ def misfit(fit):
 
 
 @pytest.mark.parametrize(
-    "any_fit", ["bayes", "ml", "curve", "grouped", "staged", "varying", "ringed", "paused"], indirect=True
+    "any_fit",
+    ["bayes", "ml", "curve", "grouped", "staged", "varying", "ringed", "paused"],
+    indirect=True,
 )
 def test_checks_pass_the_true_model(any_fit):
     assert misfit(any_fit)[0] <= 0.1

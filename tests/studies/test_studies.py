@@ -121,6 +121,17 @@ def test_a_plan_matches_the_precision_of_a_regression():
     assert margins == pytest.approx(1.96 * 6 * np.sqrt(relative_variance), rel=0.07)
 
 
+@pytest.mark.parametrize(
+    "words", ["--trajectory 0.6=0.4 --strays 0.02", "--suspended 0.2", "--stage-dates 0 0.5 1"]
+)
+def test_a_plan_can_depart_from_the_published_model(words, capsys):
+    design = "--captures 300 --start 150 --duration 60 --sd 8 --replicates 2 --method ml"
+    assert main(["study", "plan", *design.split(), *words.split(), "--format", "csv"]) == 0
+    plan = pl.read_csv(capsys.readouterr().out.encode())
+    assert plan["failed"].sum() == 0
+    assert (plan["bias"].abs() < 1.2 * plan["margin"]).all()
+
+
 def test_a_plan_has_as_many_recaptures_as_asked():
     for capture in (1, "siskin"):
         options = {"captures": 600, "start": 197, "duration": 78, "sd": 9, "capture": capture}

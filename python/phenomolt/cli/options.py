@@ -5,6 +5,7 @@ An argument's annotation says how its option is typed:
     bool                    --name, and --no-name too unless it is False by default
     Literal                 one of the choices
     Sequence or tuple       several words, or one with commas
+    bool or Sequence        those words, none for True, or --no-name
     Mapping                 words such as NAME=VALUE
     int, float or str       one word; "none" if None is allowed and is not the default
 """
@@ -45,7 +46,13 @@ def add_options(
             settings["required"] &= argument.name not in optional
             if argument.name in switches:
                 settings = {"help": settings["help"], "action": argparse.BooleanOptionalAction}
-            group.add_argument(_flag(argument.name), **settings)
+            if settings.get("nargs") == "*":
+                either, text = group.add_mutually_exclusive_group(), "Turn that off."
+                either.add_argument(_flag(argument.name), **settings)
+                off = _flag(f"no_{argument.name}")
+                either.add_argument(off, dest=argument.name, action="store_false", help=text)
+            else:
+                group.add_argument(_flag(argument.name), **settings)
             if argument.name == "progress":
                 text = "The same as --no-progress."
                 group.add_argument("--quiet", dest="progress", action="store_false", help=text)
@@ -139,7 +146,8 @@ class _Option:
         if contents := self._items or self._values:
             fallback = "VALUE" if self._items else "NAME=VALUE"
             metavar = kinds.metavar or (self._items and contents.metavar) or fallback
-            return common | {"nargs": "+", "action": "extend", "metavar": metavar}
+            count = "*" if bool in kinds.plain else "+"
+            return common | {"nargs": count, "action": "extend", "metavar": metavar}
         if kinds.plain == [bool]:
             action = "store_true" if default is False else argparse.BooleanOptionalAction
             return common | {"action": action}
@@ -156,6 +164,8 @@ class _Option:
             return self._types.value(typed, may_be_none=self._argument.default is not None)
         if not isinstance(typed, list):
             return typed
+        if not typed:
+            return True
         words = typed
         if len(typed) == 1:
             words = [word.strip() for word in re.split(_COMMA_OUTSIDE_BRACKETS, typed[0])]

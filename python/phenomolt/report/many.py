@@ -114,7 +114,10 @@ def _add_group(page: Page, key: Key, group: GroupFit, is_plotted: bool) -> None:
         facts["Day 1"] = group.calendar.label(1)
     page.facts(facts)
     page.findings(group.findings)
-    page.table(with_readable_dates(group.summary.drop("ess_tail", strict=False), group.calendar))
+    table = group.summary.drop("ess_tail", strict=False)
+    if "shown" in group.facts:
+        table = table.filter(pl.col("parameter").is_in(group.facts["shown"]))
+    page.table(with_readable_dates(table, group.calendar))
     if is_plotted:
         page.figure(group.restore().plot(), "The records and the fitted molt.")
 

@@ -14,13 +14,17 @@ from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.native import SEEN_ONCE, SUSPENDED, TRUSTED
 from phenomolt.molt.density.target import MoltPeak, molt_target
+from phenomolt.text import plural
 
 # A gap from steady progress, as a share of the duration, that is worth a description.
 _VISIBLE_BEND = 0.03
 
 
 def describe_departures(model: Model, peak: MoltPeak) -> Iterator[Finding]:
-    if (levels := model.variant.levels) is None:
+    levels = model.variant.levels
+    if not (levels and levels.suspension):
+        yield from _suspension_ignored(model)
+    if levels is None:
         return
     if levels.strays:
         yield _strays(model, peak.values)
@@ -107,6 +111,20 @@ def _suspension(model: Model, values: Floats) -> Iterator[Finding]:
         share = model.parameters.items[at].value(values[0, at])
         statement += f" About {share:.0%} of birds are still suspended when the rest have finished."
     yield Finding("suspended_molt", statement, severity="note")
+
+
+def _suspension_ignored(model: Model) -> Iterator[Finding]:
+    table = model.records.table
+    if "suspended" in table.columns and len(rows := table["row"].filter(table["suspended"])):
+        yield Finding(
+            "suspended_molt",
+            f"Molt may be suspended in {plural(len(rows), 'record')} with old and new feathers but "
+            "none growing",
+            "They are scored as they stand. Set `exclude_suspended` to leave them out, or use "
+            "type='auto', which allows for them.",
+            severity="note",
+            cited=Citation.of(rows),
+        )
 
 
 def _equal_catchability(model: Model, peak: MoltPeak) -> Iterator[Finding]:

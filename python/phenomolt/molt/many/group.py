@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from phenomolt.findings import Finding
+from phenomolt.molt.analysis.description import shown_names
 from phenomolt.molt.fit import MoltFit, restore
 from phenomolt.records import Calendar
 from phenomolt.results.schema import read_finding, write_finding
@@ -28,6 +29,7 @@ class GroupFit:
             "season_start": fit.calendar and fit.calendar.season_start,
             "records": fit.records.height,
             "active": int(fit.observations.is_active.sum()),
+            "shown": shown_names(fit),
             "left_out": dict(sorted(reasons.iter_rows())),
         }
         tables = saved.tables | {"group_summary": fit.summary()}

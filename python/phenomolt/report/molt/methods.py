@@ -52,7 +52,7 @@ _CAPTURE = {
 
 def methods(fit: MoltEstimates) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
-    text = " ".join([*_model(fit), *_inference(fit)])
+    text = " ".join([*_model(fit), *_inference(fit), *_clusters(fit)])
     return text, [reference for key, reference in _REFERENCES.items() if key in text]
 
 
@@ -120,6 +120,13 @@ def _departures(variant: Variant, levels: Levels) -> Iterator[str]:
         )
     if levels.suspension:
         yield "A wing with old and new feathers but none growing showed only that molt had begun."
+
+
+def _clusters(fit: MoltEstimates) -> Iterator[str]:
+    for finding in fit.warnings:
+        if finding.code == "clustering":
+            yield "Intervals allowed for the clustering of records, as measured by their influence."
+            yield finding.statement
 
 
 def _inference(fit: MoltEstimates) -> Iterator[str]:
