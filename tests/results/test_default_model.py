@@ -262,6 +262,15 @@ def test_stage_dates_are_simulated_and_checked_as_dates(dated):
         assert np.abs(np.interp(days, *line.get_data()) - observed).max() < 0.12
 
 
+def test_stray_stage_dates_are_expected_and_simulated():
+    table = ph.simulate(600, stage_dates=[0, 0.5, 1], residual_sd=1, strays=0.05, seed=1)
+    fit = ph.fit(table, **ML, id="id")
+    assert fit.residuals()["quantile_residual"].abs().max() < 4
+    days = pl.concat(fit.simulate(seed=seed) for seed in range(10))["day"]
+    # Of the days of a year, 215 lie this far from the middle of the molt.
+    assert ((days - 182).abs() > 75).mean() == pytest.approx(0.05 * 215 / 365, abs=0.015)
+
+
 def test_each_animal_has_its_own_start(ringed, recaught):
     animals = ringed.animals(seen_once=True).join(recaught.unique("id"), on="id")
     assert animals["true_start"].is_between(animals["lower"], animals["upper"]).mean() > 0.88
