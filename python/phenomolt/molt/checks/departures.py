@@ -20,10 +20,7 @@ _VISIBLE_BEND = 0.03
 
 
 def describe_departures(model: Model, peak: MoltPeak) -> Iterator[Finding]:
-    levels = model.variant.levels
-    if not (levels and levels.suspension):
-        yield from _suspension_ignored(model)
-    if levels is None:
+    if (levels := model.variant.levels) is None:
         return
     if levels.strays:
         yield _strays(model, peak.values)
@@ -111,20 +108,6 @@ def _suspension(model: Model, values: Floats) -> Finding:
         severity="note",
         cited=Citation.of(rows),
     )
-
-
-def _suspension_ignored(model: Model) -> Iterator[Finding]:
-    table = model.records.table
-    if "suspended" in table.columns and len(rows := table["row"].filter(table["suspended"])):
-        yield Finding(
-            "suspended_molt",
-            f"Molt may be suspended in {plural(len(rows), 'record')} with old and new feathers but "
-            "none growing",
-            "They are scored as they stand. Set `exclude_suspended` to leave them out, or use "
-            "type='auto', which allows for them.",
-            severity="note",
-            cited=Citation.of(rows),
-        )
 
 
 def _equal_catchability(model: Model, peak: MoltPeak) -> Iterator[Finding]:
