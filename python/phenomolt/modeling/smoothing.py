@@ -19,19 +19,20 @@ _ROUNDS = 30
 class Walk:
     """Parameters that differ from one to the next by normal steps. None stands for zero.
 
+    The SD of each step is `sd` times its entry in `sizes`.
     `usual_sd` is what the steps' SD is taken to be beforehand, with the weight of so many steps.
     """
 
     positions: Sequence[int | None]
+    sizes: Floats
     sd: float
     usual_sd: float
     usual_weight: float
 
     @property
     def differences(self) -> list[Difference]:
-        return [
-            Difference(*pair, Call("normal", (0, self.sd))) for pair in pairwise(self.positions)
-        ]
+        steps = zip(pairwise(self.positions), (self.sd * self.sizes).tolist(), strict=True)
+        return [Difference(first, second, Call("normal", (0, sd))) for (first, second), sd in steps]
 
 
 def estimate_smoothness(
@@ -51,8 +52,10 @@ def estimate_smoothness(
     owner = np.repeat(np.arange(len(walks)), list(map(len, steps)))
     before = np.array([walk.sd for walk in walks]) ** -2
     usual, weights = np.array([(x.usual_sd**2, x.usual_weight) for x in walks]).T
-    pull, at_mode = np.vstack(rows) @ mode.covariance, np.concatenate(steps)
-    spread = pull @ np.vstack(rows).T
+    sizes = np.concatenate([walk.sizes for walk in walks])
+    slopes, at_mode = np.vstack(rows) / sizes[:, None], np.concatenate(steps) / sizes
+    pull = slopes @ mode.covariance
+    spread = pull @ slopes.T
 
     def gain(precisions: Floats) -> Floats:
         """By the Woodbury identity, what a change in the penalties takes from any covariance."""

@@ -8,6 +8,9 @@ import math
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
+import numpy as np
+
+from phenomolt.arrays import Floats
 from phenomolt.modeling import links
 from phenomolt.modeling.native import Call, Difference
 from phenomolt.modeling.parameters import Parameter, Parameters, Role
@@ -25,6 +28,7 @@ _USUAL_STEPS = {
     Role.CAPTURE: (0.1, 1),
 }
 _FIRM_CURVE = (0.15, 100)
+_LARGEST_STEP = 5
 _JUMP_FREEDOM = 4
 _RARE = Prior("normal", (-6, 2), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
@@ -120,7 +124,17 @@ def random_walks(
     if not variant.recaptures:
         # Without recaptures a steep curve is far more often a sign of some other misfit.
         usual[Role.CAPTURE] = _FIRM_CURVE
-    return [Walk(positions[role], sd, *usual[role]) for role, sd in smoothness.items()]
+    sizes = {role: _step_sizes(variant, role) for role in smoothness}
+    return [Walk(positions[role], sizes[role], sd, *usual[role]) for role, sd in smoothness.items()]
+
+
+def _step_sizes(variant: Variant, role: Role) -> Floats:
+    """The pace changes most at the narrow levels of both ends, where a single feather grows."""
+    if variant.levels is None or role is Role.CAPTURE:
+        return np.ones(len(variant.capture_edges) - 2)
+    edges = np.array(variant.levels.edges)
+    widths = edges[2:] - edges[:-2]
+    return np.minimum((np.quantile(widths, 0.75) / widths) ** 1.5, _LARGEST_STEP).clip(1)
 
 
 def jumps(variant: Variant, parameters: Parameters) -> list[Difference]:
