@@ -10,7 +10,7 @@ from phenomolt.parallel import seed_for
 from phenomolt.records import Calendar
 from phenomolt.results import many
 
-BAYES = {"date": "date", "score": "score", "draws": 200}
+BAYES = {"date": "date", "score": "score", "type": 2, "draws": 200}
 ML = {"date": "date", "score": "score", "method": "ml"}
 
 
@@ -24,7 +24,7 @@ def test_each_group_finds_its_own_calendar_dates(fits):
     assert summary.columns[:3] == ["species", "parameter", "estimate"]
     starts = summary.filter(parameter="start")
     assert starts["records"].to_list() == [600] * 3
-    assert starts["model"].to_list() == ["flexible model"] * 3
+    assert starts["model"].to_list() == ["type 2"] * 3
     days = [Calendar("01-01").day(date) for date in starts["estimate_date"]]
     assert days == pytest.approx([150, 250, 350], abs=3)
     assert summary.filter(parameter="duration")["estimate_date"].null_count() == 3
@@ -73,6 +73,17 @@ def test_a_mistake_that_fails_every_group_is_an_error(scheme):
         ph.fit_many(scheme, by="species", lumpd=True, **ML)
     none = ph.fit_many(scheme.head(9), by="species", **ML)
     assert (none.summary().height, none.failures.height) == (0, 3)
+
+
+def test_each_group_gets_the_default_model_that_it_would_alone(scheme):
+    fits, alone = (
+        ph.fit_many(scheme, by="species", **ML),
+        ph.fit(scheme, where="species = 'wren'", **ML),
+    )
+    assert fits.overview()["model"].to_list() == ["flexible model"] * 3
+    assert fits["wren"].group_effects()["level"].to_list() == ["2018", "2019"]
+    assert fits["wren"].variant == alone.variant
+    assert_frame_equal(fits["wren"].predict(scores=[0.1, 0.5]), alone.predict(scores=[0.1, 0.5]))
 
 
 def test_the_derived_season_makes_groups(scheme):

@@ -349,6 +349,16 @@ def test_fits_with_different_formulas_are_compared(rivals):
     assert ph.compare(rivals)["model"].to_list()[::2] == ["sex", "1"]
 
 
+def test_a_posterior_cross_validates_as_its_maximum_suggests(rivals, birds, tmp_path):
+    sampling = {"method": "bayes", "chains": 1, "draws": 400, "seed": 1, "progress": False}
+    fit = ph.fit(birds, **ML | sampling, start="sex")
+    # Stone (1977): leaving one out and AIC agree in large samples.
+    assert fit.loo().elpd == pytest.approx(-rivals["sex"].aic / 2, abs=3)
+    loaded = ph.load(fit.save(tmp_path / "fit"))
+    assert loaded.loo().elpd == fit.loo().elpd
+    assert loaded.summary().equals(fit.summary())
+
+
 def test_a_trend_is_preferred_to_the_season_effects_that_would_absorb_it():
     years = {"covariates": {"year": range(12)}, "effects": {"start:year": 1.5}}
     table = ph.simulate(1200, **years, seed=1)

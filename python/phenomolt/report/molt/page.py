@@ -7,6 +7,7 @@ from phenomolt.modeling.priors import Prior
 from phenomolt.molt.analysis import description
 from phenomolt.molt.analysis.estimates import DATE_COLUMNS
 from phenomolt.molt.analysis.scenarios import typical_scenarios
+from phenomolt.molt.density.target import walks
 from phenomolt.molt.fit import MoltFit
 from phenomolt.molt.spec.departures import jumps
 from phenomolt.report.molt.methods import methods
@@ -113,7 +114,11 @@ def _priors(fit: MoltFit) -> pl.DataFrame:
         if item.prior is not None and item.fixed is None and item.prior != Prior(on_link=True)
         if is_bayesian or item.is_penalty
     ]
-    rows += [(_STEPS[role], f"normal(0, {sd:.3g})") for role, sd in parameters.smoothness.items()]
+    for role, walk in zip(parameters.smoothness, walks(parameters), strict=True):
+        at_ends = f", with up to {walk.sizes.max():.2g} times that SD at the ends"
+        rows.append(
+            (_STEPS[role], f"normal(0, {walk.sd:.3g})" + at_ends * bool(walk.sizes.max() > 1))
+        )
     ends = ["begins", "ends"] if fit.variant.capture_weights[0] else ["ends"]
     for end, jump in zip(ends, jumps(fit.variant, parameters), strict=False):
         rows.append((f"step in log capture weight as molt {end}", str(Prior(*jump.prior))))
