@@ -45,6 +45,7 @@ def estimate_smoothness(
     """
     origin, units = target.values(mode.position[None])[0], np.eye(len(mode.position))
     # The parameters of a walk are coordinates themselves, unless they are fixed.
+    coordinates: dict[int | None, Floats]
     coordinates = dict(zip(target.layout.parameters_by_coordinate, units, strict=True))
     nothing = np.zeros(len(units))
     rows = [np.diff([coordinates.get(at, nothing) for at in x.positions], axis=0) for x in walks]

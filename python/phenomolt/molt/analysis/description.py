@@ -46,9 +46,10 @@ def treatments(fit: MoltEstimates) -> list[str]:
 
 
 def shown_names(fit: MoltEstimates) -> list[str]:
-    """The rows of the summary, without the many weights of a capture curve."""
-    hidden = Role.CAPTURE if fit.variant.capture == "curve" else None
-    return [item.name for item in fit.quantities if item.role is not hidden]
+    """The rows of the summary, without those that notes and plots say better."""
+    hidden = {Role.TRAJECTORY, Role.SHAPE, Role.STRAY, Role.SUSPENSION}
+    hidden |= {Role.CAPTURE} if fit.variant.capture == "curve" else set()
+    return [item.name for item in fit.quantities if item.role not in hidden]
 
 
 def estimates_table(fit: MoltEstimates, level: float = 0.95) -> pl.DataFrame:
@@ -88,6 +89,8 @@ def as_text(fit: MoltEstimates, level: float) -> str:
         if name == "Formulas":
             lines += [f"{'':<10}{cell_text(line)}" for line in treatments(fit)]
     lines += ["", table_text(estimates_table(fit, level)), "", units_note(fit, level)]
-    if fit.variant.capture == "curve":
+    if len(shown_names(fit)) < len(fit.quantities) and fit.variant.levels:
+        lines.append("The departures from the published model are in summary().")
+    elif fit.variant.capture == "curve":
         lines.append("The capture curve is in summary() and plot(kind='capture').")
     return "\n".join(lines)

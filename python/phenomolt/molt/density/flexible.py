@@ -186,7 +186,7 @@ def one_record_a_day(records: Records) -> Records:
 
 def without_note(records: Records, code: str) -> Records:
     """For those which say that some records are taken as they stand."""
-    return replace(records, findings=[x for x in records.findings if x.code != code])
+    return replace(records, findings=tuple(x for x in records.findings if x.code != code))
 
 
 def with_season_effects(
