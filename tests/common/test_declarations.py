@@ -37,7 +37,7 @@ def public_calls():
     yield ph.MoltModel.__init__
 
 
-@pytest.mark.parametrize("call", public_calls(), ids=lambda call: call.__qualname__)
+@pytest.mark.parametrize("call", list(public_calls()), ids=lambda call: call.__qualname__)
 def test_every_argument_is_typed_and_explained(call):
     arguments = [argument for argument in arguments_of(call) if argument.name != "self"]
     assert inspect.getdoc(call)

@@ -174,6 +174,7 @@ class _Option:
         values = {name: self._values.value(word) for name, word in given.items()}
         if self._values.plain == [float] and str in map(type, values.values()):
             raise DataError(
-                f"{_flag(self._argument.name)} takes words such as NAME=0.5, not {words}."
+                f"{_flag(self._argument.name)} takes words such as NAME=0.5, and a value in "
+                f"{words} is not a number."
             )
         return values
