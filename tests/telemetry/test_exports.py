@@ -78,14 +78,23 @@ def test_a_real_tags_dives_are_those_of_a_plain_calculation(harbor_seal, portal)
                 received[-1][1] = end
             else:
                 received.append([start, end])
-    expected = {
-        time: dives[time]
+    shares = {
+        time: sum(
+            max(min(end, time + 3 * HOUR) - max(start, time - 3 * HOUR), timedelta()).seconds
+            for start, end in received
+        )
+        / (6 * 3600)
         for time in harbor_seal["time"]
-        if any(start <= time - 3 * HOUR and time + 3 * HOUR <= end for start, end in received)
     }
-    assert len(expected) == 110
-    assert column(harbor_seal, "dives") == expected
-    assert "dive_log_gaps" in [finding.code for finding in harbor_seal.warnings]
+    expected = {time: dives[time] / share for time, share in shares.items() if share >= 0.3}
+    assert len(expected) == 402
+    assert column(harbor_seal, "dives") == pytest.approx(expected, abs=0.5)
+    exact = {time: dives[time] for time, share in shares.items() if share == 1}
+    assert len(exact) == 110
+    assert column(telemetry.prepare(portal, dive_coverage=1), "dives") == exact
+    (note,) = (finding for finding in harbor_seal.warnings if finding.code == "dives_scaled")
+    assert note.severity == "note"
+    assert f"{len(expected) - len(exact)} of the 402 steps" in note.message
 
 
 def test_a_real_tags_fixes_are_counted_once(harbor_seal, portal):
@@ -184,20 +193,21 @@ def log(*events, id="a"):
     return pl.DataFrame({"DeployID": id, "Start": times(start), "End": times(end), "What": what})
 
 
-def test_a_log_gives_dives_only_where_no_message_was_lost(tmp_path):
+def test_a_log_gives_dives_where_enough_of_a_step_was_received(tmp_path):
     messages = [("Message", *span) for span in [(2, 8), (8.02, 16), (16.5, 27)]]
     dives = [("Dive", start, start + 0.2) for start in (2.5, 3, 8.9, 9, 17)]
     events = log(*messages, *dives, *dives)
-    assert column(telemetry.prepare(dives=events), "dives") == dict(
+    assert column(telemetry.prepare(dives=events, dive_coverage=1), "dives") == dict(
         zip(times([6, 12, 24]), [2, 1, 0], strict=True)
     )
     # Five and a half of the six hours around 18:00 were received, and one of those around 0:00.
     scaled = telemetry.prepare(dives=events, dive_coverage=0.1)["dives"]
     assert scaled.to_list() == [6, 2, 1, 1, 0]
+    assert telemetry.prepare(dives=events)["dives"].to_list() == [2, 1, 1, 0]
     pl.concat([events, log(*messages, *dives, id="b")]).write_csv(tmp_path / "log.csv")
     counts = pl.DataFrame({"id": "a", "time": times([3, 9]), "Bin1": 1, "Bin2": 30})
     counts.write_csv(tmp_path / "counts.csv")
-    table = telemetry.prepare(tmp_path)
+    table = telemetry.prepare(tmp_path, dive_coverage=1)
     assert table["dives"].to_list() == [30, 30, 2, 1, None, 0]
     assert "dives_given_twice" in [finding.code for finding in table.warnings]
 

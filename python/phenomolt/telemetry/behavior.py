@@ -73,26 +73,19 @@ def _log_steps(log: pl.DataFrame, settings: Settings) -> tuple[pl.DataFrame, lis
     overlap = pl.min_horizontal(end, edge + step) - pl.max_horizontal(start, edge)
     covered = (
         touched.explode("time", empty_as_null=False)
-        .group_by("id", "time")
+        .group_by("id", time.cast(TIMESTAMP))
         .agg(length=overlap.sum())
-    )
-    covered = covered.filter(pl.col("length") >= settings.dive_coverage * step).cast(
-        {"time": TIMESTAMP}
+        .filter(pl.col("length") >= settings.dive_coverage * step)
     )
     dives = log.filter(dives=1).unique(["id", "time"])
     counts = dives.group_by("id", time=_step_of(INSTANT, settings)).agg(seen=pl.len())
     steps = covered.join(counts, on=["id", "time"], how="left").fill_null(0)
-    if (used := int(steps["seen"].sum())) < 0.9 * dives.height:
-        findings.append(
-            Finding(
-                "dive_log_gaps",
-                f"Lost messages leave {steps.height:,} steps with `dives`, and these hold {used:,} "
-                f"of {dives.height:,} logged dives. They are mostly steps with few dives, which "
-                "need few messages.",
-                "A lower `dive_coverage`, such as 0.3, scales up partly covered steps.",
-                "warning" if 2 * used < dives.height else "note",
-            )
+    if partial := (steps["length"] < step).sum():
+        message = (
+            f"The log of dives covers {partial:,} of the {steps.height:,} steps with `dives` only "
+            "in part, so their counts are scaled up to a whole step."
         )
+        findings.append(Finding("dives_scaled", message, severity="note"))
     scaled = (pl.col("seen").cast(pl.Float64) * step / pl.col("length")).round().cast(pl.Int64)
     return steps.select("id", "time", dives=scaled), findings
 

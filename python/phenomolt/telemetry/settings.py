@@ -137,7 +137,7 @@ class Settings:
     shallow_bins: int = 1
     dive_period: Duration | None = None
     max_dives: Annotated[float | None, "N"] = None
-    dive_coverage: Annotated[float, "SHARE"] = 1.0
+    dive_coverage: Annotated[float, "SHARE"] = 0.3
 
     def __post_init__(self) -> None:
         require_choice("speed_filter", self.speed_filter, ("strict", "published"))
