@@ -97,16 +97,19 @@ def evaluate(variable: Variable, frame: pl.DataFrame) -> pl.Series:
     try:
         if variable.takes_numbers:
             frame = frame.with_columns(_numerals(frame[name]) for name in variable.columns)
-        values = frame.select(variable.expression).to_series()
+        is_column = variable.expression.meta.is_column()
+        values = (
+            frame[variable.columns[0]] if is_column else frame.select(variable.expression)[:, 0]
+        )
     except pl.exceptions.PolarsError as error:
         reason = str(error).splitlines()[0]
         raise DataError(f"Cannot calculate {variable.name}: {reason}.") from None
     if values.dtype.is_nested() or values.dtype == pl.Object:
         raise DataError(f"{variable.name} must hold numbers or text, not {values.dtype}.")
-    unusable = values.is_null()
-    if values.dtype.is_float():
-        unusable |= ~values.is_finite()
-    if unusable.any():
+    if values.has_nulls() or (values.dtype.is_float() and not np.isfinite(values.to_numpy()).all()):
+        unusable = (
+            ~values.is_finite().fill_null(False) if values.dtype.is_float() else values.is_null()
+        )
         example = frame.row(unusable.arg_true()[0], named=True)
         cause = ", ".join(f"{name} is {example[name]}" for name in variable.columns)
         raise DataError(
@@ -134,8 +137,8 @@ def level_labels(values: pl.Series) -> pl.Series:
 
 def level_codes(values: pl.Series, levels: Sequence[str]) -> Integers:
     """The position of each value among `levels`, or -1."""
-    codes = level_labels(values).cast(pl.Enum(levels), strict=False).to_physical()
-    return codes.cast(pl.Int64).fill_null(-1).to_numpy()
+    codes = level_labels(values).cast(pl.Enum(levels), strict=False).to_physical().cast(pl.Int64)
+    return (codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy()
 
 
 def _learn_factor(variable: Variable, values: pl.Series) -> Factor:
@@ -155,16 +158,15 @@ def _learn_factor(variable: Variable, values: pl.Series) -> Factor:
 
 
 def _numbers(variable: Variable, values: pl.Series) -> Floats:
-    numbers = values.cast(pl.Float64, strict=False)
-    unusable = ~numbers.is_finite().fill_null(False)
-    if unusable.any():
+    numbers = values.cast(pl.Float64, strict=False).to_numpy()
+    if (unusable := ~np.isfinite(numbers)).any():
         raise DataError(f"{variable.name} needs numbers, not {values.filter(unusable)[0]!r}.")
-    if (numbers.abs() > _LARGEST_NUMBER).any():
+    if (np.abs(numbers) > _LARGEST_NUMBER).any():
         raise DataError(
-            f"{variable.name} holds {numbers[numbers.abs().arg_max() or 0]:g}, which is too large "
-            "to fit. Correct it, or rescale the column."
+            f"{variable.name} holds {max(numbers, key=abs):g}, which is too large to fit. "
+            "Correct it, or rescale the column."
         )
-    return numbers.to_numpy()
+    return numbers
 
 
 def _learn_number(variable: Variable, values: Floats, covariates: pl.DataFrame) -> Number:

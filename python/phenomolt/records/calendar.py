@@ -2,6 +2,7 @@
 
 import math
 import re
+from calendar import isleap
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
@@ -15,6 +16,7 @@ from phenomolt.findings import DataError
 from phenomolt.tables import factorize
 
 YEAR = 365
+_LEAP_DAY = 60
 _NEW_YEAR = date(2001, 1, 1)  # Of a year without 29 February.
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _DATES = [_NEW_YEAR + timedelta(offset) for offset in range(YEAR)]
@@ -64,11 +66,13 @@ class Calendar:
 
     def to_days(self, dates: pl.Series) -> tuple[Floats, Integers]:
         """Each date's day number, and the year in which its season began. None may be null."""
-        span, positions = _span(dates)
-        years = span.astype("datetime64[Y]").astype(np.int64) + 1970
-        seasons = years - (span < self._first_days(years))
-        days = (span - self._first_days(seasons)).astype(np.float64) + 1
-        return days[positions], seasons[positions]
+        numbers = dates.to_physical().to_numpy()
+        ends = np.array([numbers.min(), numbers.max()] if len(numbers) else [0, 0], "datetime64[D]")
+        first, last = ends.astype("datetime64[Y]").astype(np.int64) + 1970
+        years = np.arange(first - 1, last + 2)
+        starts = self._first_days(years).astype(np.int64)
+        season = np.repeat(np.arange(len(years) - 1), np.diff(starts))[numbers - starts[0]]
+        return numbers - starts[season] + 1.0, years[season]
 
     def seasons(self, dates: pl.Series) -> pl.Series:
         """The year in which each date's season began, or null."""
@@ -104,14 +108,6 @@ def year_offset(month_day: str, option: str = "date") -> int:
 
 def year_offsets(dates: pl.Series) -> Integers:
     """`year_offset` for each date. None may be null."""
-    span, positions = _span(dates)
-    months = span.astype("datetime64[M]")
-    month, day = months.astype(np.int64) % 12, (span - months).astype(np.int64)
-    return (MONTH_STARTS[month] + np.where(month == 1, np.minimum(day, 27), day))[positions]
-
-
-def _span(dates: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Every day from the first date to the last, and each date's place among them."""
-    numbers = dates.to_physical().to_numpy()
-    first, last = (numbers.min(), numbers.max()) if len(numbers) else (0, 0)
-    return np.arange(first, last + 1).astype("datetime64[D]"), numbers - first
+    days, years = Calendar("01-01").to_days(dates)
+    is_leap = np.array([isleap(year) for year in range(years.min(), years.max() + 1)])
+    return days.astype(np.int64) - 1 - (is_leap[years - years.min()] & (days >= _LEAP_DAY))

@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 
-import numpy as np
 import polars as pl
 
 from phenomolt.findings import DataError
 from phenomolt.records.ledger import Ledger
 from phenomolt.tables import (
     Missing,
-    factorize,
     is_text,
     refuse_placeholders,
     to_covariate,
@@ -31,9 +29,9 @@ def type_covariate(
         refuse_placeholders(typed, missing, rows, may_be_zero=False)
     if not is_text(typed):
         return typed
-    positions, levels = factorize(typed)
+    levels = typed.unique(maintain_order=True)
     if not is_label:
-        _check_for_measurements(levels, positions, ledger)
+        _check_for_measurements(typed, levels, ledger)
     if alike := look_alikes(levels):
         ledger.report(
             "similar_levels",
@@ -44,18 +42,19 @@ def type_covariate(
     return typed
 
 
-def _check_for_measurements(levels: pl.Series, positions: np.ndarray, ledger: Ledger) -> None:
+def _check_for_measurements(column: pl.Series, levels: pl.Series, ledger: Ledger) -> None:
     """A few words among measurements would give each measurement an effect of its own."""
     numbers = to_numbers(levels, strict=False)
-    is_number = numbers.is_not_null()
-    others = levels.filter(~is_number)
+    if not numbers.count():
+        return
+    others = levels.filter(numbers.is_null())
     found = f"holds {listing(others.to_list(), 5)} among its numbers"
     advice = f"List them in `missing`, or write C({levels.name}) if the column holds categories."
     is_measured = numbers.count() > _MOST_CODES or (numbers % 1 != 0).any()
     is_measured |= not others.str.contains(r"\w").any()
     if others.len() and is_measured and numbers.count() > 2 * others.len():
         raise DataError(f"Column {levels.name!r} {found}. {advice}")
-    if others.len() and is_number.to_numpy()[positions].mean() >= _MOSTLY:
+    if others.len() and (~column.is_in(others.implode())).sum() >= _MOSTLY * column.len():
         statement = f"Column {levels.name!r} is treated as categories, because it {found}."
         ledger.report("mostly_numbers", statement, advice)
 

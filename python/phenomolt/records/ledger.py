@@ -25,9 +25,7 @@ class Ledger:
 
     def cite(self, mask: Flags, values: pl.Series | None = None) -> Citation:
         positions = np.flatnonzero(mask & self.kept)
-        return Citation.of(
-            self.rows.gather(positions), None if values is None else values[positions]
-        )
+        return Citation.of(self.rows[positions], None if values is None else values[positions])
 
     def drop(self, mask: Flags, reason: str, values: pl.Series | None = None) -> None:
         leaving = mask & self.kept

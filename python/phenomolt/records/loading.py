@@ -67,11 +67,11 @@ class Loaded:
         index = pl.Series(positions, dtype=pl.get_index_type())
         return replace(
             self,
-            rows=self.rows.gather(index),
-            when=self.when.gather(index),
-            columns={role: column.gather(index) for role, column in self.columns.items()},
-            feathers=[column.gather(index) for column in self.feathers],
-            named={name: column.gather(index) for name, column in self.named.items()},
+            rows=self.rows[index],
+            when=self.when[index],
+            columns={role: column[index] for role, column in self.columns.items()},
+            feathers=[column[index] for column in self.feathers],
+            named={name: column[index] for name, column in self.named.items()},
             exclusions=[
                 Exclusion(
                     e.reason, e.mask[positions], None if e.values is None else e.values[index]

@@ -174,7 +174,7 @@ def _mixed_species(
     if "species" not in loaded.columns:
         return None
     species = loaded.columns["species"].filter(pl.Series(ledger.kept))
-    count = species.drop_nulls().n_unique()
+    count = species.n_unique() - species.has_nulls()
     if count < 2:
         return None
     if all(column.name != species.name for column in covariates.values()):

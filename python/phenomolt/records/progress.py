@@ -122,8 +122,10 @@ def _read_scores(loaded: Loaded, ledger: Ledger) -> Floats:
                 f"{ledger.cite(outside, written)}. {advice}"
             )
         ledger.reject(outside, "score out of range", written, "bad_scores", advice)
+    score = np.maximum(score, 0.0)
     # Sums of feather masses in a spreadsheet often miss 1 by a rounding error.
-    return np.where(score > 1 - 1e-12, 1.0, np.maximum(score, 0.0))
+    score[(score > 1 - 1e-12) & (score != 1)] = 1.0
+    return score
 
 
 def _is_percent(column: pl.Series) -> bool:

@@ -25,11 +25,14 @@ _EURING_FIELDS = {
     27: "condition",
     34: "wing",
     37: "mass",
+    38: "moult",
     52: "primary_score",
     58: "place_name",
 }
 # A spreadsheet drops empty last fields, and a separator after the last field adds one.
 _EURING_WIDTHS = range(38, 66)
+# Dashes fill a field that was not recorded.
+_DASHES = ["-" * width for width in range(1, 21)]
 _AXES = ("latitude", "longitude")
 _SAFRING_SEXES = {"0": "U", "1": "M", "2": "F", "3": "M", "4": "F"}
 
@@ -56,6 +59,7 @@ class Scheme:
     unfit: Sequence[RowFilter] = ()
     inexact_dates: RowFilter | None = None
     codes: Mapping[str, str | None] = field(default_factory=dict)
+    blanks: Mapping[str, Sequence[str]] = field(default_factory=dict)
     date_format: str | None = None
     total_score: str | None = None
     has_header: bool = True
@@ -88,19 +92,17 @@ def _euring_columns(table: Table) -> dict[str, pl.Expr]:
         )
 
     def at(position: int) -> pl.Expr:
-        """Dashes fill a field that was not recorded."""
-        names = table.names[position - 1 : position]
-        text = _text(table, names[0]) if names else pl.lit(None, pl.String)
-        return pl.when(text.str.strip_chars("-") != "").then(text)
+        is_there = position <= len(table.names)
+        return (pl.nth(position - 1) if is_there else pl.lit(None)).cast(pl.String)
 
-    in_degrees = places.from_euring(at(25))
+    in_degrees = places.from_euring(text_or_null(at(25)))
+    # Dots pad a ring to ten characters.
+    scheme, ring = text_or_null(at(1)), text_or_null(at(3)).str.replace_all(r"[. ]", "")
     return {name: at(position) for position, name in _EURING_FIELDS.items()} | {
-        # Dots pad a ring to ten characters.
-        "ring": at(1) + " " + at(3).str.replace_all(r"[. ]", ""),
-        "moult": at(38).replace("U", None),
-        "primary_moult": at(53).str.strip_chars_end("-"),
+        "ring": pl.when(~scheme.is_in(_DASHES), ~ring.is_in(_DASHES)).then(scheme + " " + ring),
+        "primary_moult": at(53).str.strip_chars_end().str.strip_chars_end("-"),
         **{
-            name: at(position).cast(pl.Float64, strict=False).fill_null(in_degrees[name])
+            name: text_or_null(at(position)).cast(float, strict=False).fill_null(in_degrees[name])
             for position, name in ((61, "latitude"), (62, "longitude"))
         },
     }
@@ -149,6 +151,7 @@ SCHEMES = {
         inexact_dates=RowFilter("date_accuracy", r"^0$", "date not exact", keeps_matches=True),
         codes={"M": "active", "X": "inactive", "B": "inactive", "J": None, "P": None},
         date_format="dmy",
+        blanks=dict.fromkeys(_EURING_FIELDS.values(), _DASHES) | {"moult": [*_DASHES, "U"]},
         total_score="primary_score",
         has_header=False,
     ),
@@ -192,7 +195,9 @@ def open_export(source: Source, options: RecordOptions, expect: Sequence[str]) -
     expect = [*scheme.columns.values(), *expect] if scheme.has_header else []
     table = Table.open(source, expect=expect, header=scheme.has_header, **files)
     derived = scheme.derive(table)
-    table = replace(table, frame=table.frame.lazy().with_columns(**derived))
+    table = replace(table, frame=table.frame.lazy().with_columns(**derived)).with_blanks(
+        scheme.blanks
+    )
 
     defaults = _defaults(scheme, options, table.names)
     if defaults.get("masses"):

@@ -48,8 +48,8 @@ def check_dates(loaded: Loaded, ledger: Ledger) -> None:
     else:
         _check_day_numbers(numbers, written, ledger)
         # Day 99 is a day like any other.
-        days = pl.Series(when.name, np.where(ledger.kept & (numbers // 1 != 99), numbers, np.nan))
-        refuse_placeholders(days, loaded.options.missing, loaded.rows)
+        judged = pl.Series(ledger.kept & ((numbers < 99) | (numbers >= 100)))
+        refuse_placeholders(when.filter(judged), loaded.options.missing, loaded.rows.filter(judged))
     if loaded.options.window is not None and ledger.kept.any():
         ledger.drop(~_in_window(loaded, ledger), _WINDOW, written)
 
@@ -76,7 +76,7 @@ def read_timing(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> SeasonDay
 
 
 def _check_day_numbers(days: Floats, written: pl.Series, ledger: Ledger) -> None:
-    kept = days[ledger.kept]
+    kept = days if ledger.kept.all() else days[ledger.kept]
     if np.ptp(kept) <= _FARTHEST_DAYS:
         return
     is_far = np.abs(days - np.median(kept)) > 1.5 * YEAR

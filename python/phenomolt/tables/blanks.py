@@ -38,7 +38,7 @@ _MANY_VALUES = 8
 
 def text_or_null(text: pl.Expr) -> pl.Expr:
     trimmed = text.str.strip_chars(PADDING)
-    return pl.when(~trimmed.is_in(_BLANKS)).then(trimmed).name.keep()
+    return pl.when(~trimmed.is_in(_BLANKS)).then(trimmed)
 
 
 def clean_text(column: pl.Series) -> pl.Series:
@@ -97,9 +97,12 @@ def refuse_placeholders(
     if missing is not None and not len(missing):
         return
     values = numbers.cast(pl.String) if numbers.dtype == pl.Float32 else numbers
-    values = values.cast(pl.Float64).fill_nan(None)
-    is_code = values.is_in([*_PLACEHOLDERS, -9.0, -1.0, *([] if may_be_zero else [0.0])])
-    if not is_code.any() or is_code.all():
+    values = values.cast(pl.Float64)
+    possible = [*_PLACEHOLDERS, -9.0, -1.0, *([] if may_be_zero else [0.0])]
+    if values.min() not in possible and values.max() not in possible:
+        return
+    is_code = values.fill_nan(None).is_in(possible)
+    if is_code.all():
         return
     others = values.filter(~is_code).to_numpy()
     spread = np.ptp(np.quantile(others, [0.01, 0.99], method="nearest"))

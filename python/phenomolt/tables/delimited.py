@@ -23,7 +23,6 @@ MAX_CONVERTED_BYTES = 4 << 30
 SURPLUS = "\0surplus"
 
 _BLOCK_BYTES = 1 << 22
-_KEPT_BLOCKS = 8
 _SNIFFED_CHARACTERS = 4_000
 _SEPARATORS = ",;\t| "
 
@@ -32,29 +31,26 @@ def scan_delimited(
     path: Path, expect: Sequence[str], header: bool, encoding: str | None
 ) -> tuple[pl.LazyFrame, tuple[Finding, ...]]:
     """Every column as text, and SURPLUS; and what a user should know of the decoding."""
-    head = list(islice(_blocks(path, MAX_BYTES), _KEPT_BLOCKS))
-
-    def blocks(limit: int) -> Iterable[bytes]:
-        """A small file is read and unpacked only once."""
-        return head if len(head) < _KEPT_BLOCKS else _blocks(path, limit)
-
-    codec = codecs.lookup(encoding or _guess_encoding(blocks(MAX_BYTES))).name
+    # ASCII reads alike in all encodings, so the sample is the first block that has more.
+    head, sample, is_plain = b"", b"", True
+    for block in _blocks(path, MAX_BYTES):
+        head = head or block
+        sample = sample or (b"" if block.isascii() else block)
+        is_plain = is_plain and _is_plain(block, header)
+    codec = codecs.lookup(encoding or (_guess_encoding(sample) if sample else "utf-8")).name
     errors = "replace" if encoding else "strict"
-    lines = _first_lines(next(_decode(head, codec, errors), b""))
+    lines = _first_lines(next(_decode([head], codec, errors), b""))
     if not any(line.strip() for line in lines):
         raise DataError(f"{path} is empty.")
     if "\0" in lines[0]:
         raise DataError(f"{path} is not a table. Save it as CSV, or give its `encoding`.")
     separator = _find_separator(lines, expect)
 
-    is_plain = codec.startswith("utf-8") and not (header and separator == " ")
-    is_damaged = False
-    for block in _decode(blocks(MAX_BYTES), codec, errors):
-        is_plain = is_plain and _is_plain(block, header)
-        is_damaged |= not block.isascii() and "\ufffd".encode() in block
+    decoded = _decode(_blocks(path, MAX_BYTES), codec, errors) if sample else ()
+    damaged_blocks = sum("\ufffd".encode() in block for block in decoded)
     content: Path | bytes = path
-    if not is_plain:
-        content = b"".join(_decode(blocks(MAX_CONVERTED_BYTES), codec, errors))
+    if not (is_plain and codec.startswith("utf-8")) or (header and separator == " "):
+        content = b"".join(_decode(_blocks(path, MAX_CONVERTED_BYTES), codec, errors))
         content = re.sub(rb"\r+\n?", b"\n", content)
         if header and (separator == " " or b'"' in content):
             content = _requote(content, separator, path)
@@ -93,7 +89,7 @@ def scan_delimited(
         # Polars takes a quote after a space for part of the value.
         table = table.select(pl.all().str.replace(r'^ *"(.*)"$', "$1"))
     advice = "If names look garbled, give the file's `encoding`, such as 'utf-8' or 'cp1250'."
-    if is_damaged:
+    if damaged_blocks:
         statement = f"{path.name} has characters that cannot be read as {codec}, shown as \ufffd."
         return table, (Finding("damaged_text", statement, advice),)
     if not (encoding or codec.startswith("utf")):
@@ -115,11 +111,7 @@ def _blocks(path: Path, limit: int) -> Iterator[bytes]:
             yield block + stream.readline(_BLOCK_BYTES)
 
 
-def _guess_encoding(blocks: Iterable[bytes]) -> str:
-    # ASCII reads alike in all encodings, so the sample is the first block that has more.
-    sample = next((block for block in blocks if not block.isascii()), None)
-    if sample is None:
-        return "utf-8"
+def _guess_encoding(sample: bytes) -> str:
     import ftfy
 
     even = sample + b" " * (len(sample) % 2)  # As UTF-16 must be.

@@ -24,7 +24,7 @@ from phenomolt.tables.blanks import (
 from phenomolt.tables.columns import find_column, fold, name_columns
 from phenomolt.tables.delimited import SURPLUS, scan_delimited
 from phenomolt.tables.spreadsheets import read_workbook
-from phenomolt.tables.values import tidy_text, to_labels
+from phenomolt.tables.values import factorize, tidy_text, to_categories, to_labels
 
 # A path, a glob, a list of those, or a Polars or pandas frame. Naming pandas would import it.
 Source: TypeAlias = Any
@@ -102,7 +102,7 @@ class Table:
             _refuse_surplus(collect(table.select(pl.col(SURPLUS).is_not_null())).to_series())
             table = table.drop(SURPLUS)
         table = table.filter(_has_values()) if self.may_have_empty_rows else table
-        return table.with_columns(self._tidy(name, False) for name in self._missing_by_column)
+        return table.with_columns(self._tidy(name) for name in self._missing_by_column)
 
     def read(
         self, names: Sequence[str], compact: Collection[str] = (), needing: str | None = None
@@ -112,22 +112,17 @@ class Table:
         Text in the `compact` columns may come as Categorical, at a quarter of the memory. Rows
         that are empty in the column `needing` may be passed over, which is quicker.
         """
-        wanted = [self._tidy(name, name in compact) for name in names]
-        if SURPLUS in self.schema:
-            wanted.append(text_or_null(pl.col(SURPLUS)).is_not_null())
-        source = self.frame.lazy().head(MAX_ROWS + 1)
-        if needing is not None:
-            numbered = source.with_columns(
-                pl.int_range(1, pl.len() + 1, dtype=pl.UInt32).alias(_ROW)
-            )
-            source = numbered.filter(pl.col(needing).is_not_null())
-            wanted.append(pl.col(_ROW))
-        frame = collect(source.select(wanted))
+        texts = [n for n in names if isinstance(self.schema[n], pl.String | pl.Categorical)]
+        if isinstance(self.frame, pl.DataFrame) and not (texts or self.missing):
+            frame = pl.DataFrame([self.frame.get_column(name) for name in names])
+        else:
+            frame = collect(self._query(names, set(texts).intersection(compact), needing))
         _require_size(frame.height)
         rows = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True)
-        rows = (rows if needing is None else frame.drop_in_place(_ROW)).alias("row")
-        if SURPLUS in self.schema:
+        rows = (frame.drop_in_place(_ROW) if _ROW in frame else rows).alias("row")
+        if SURPLUS in frame:
             _refuse_surplus(frame.drop_in_place(SURPLUS), rows)
+        frame = pl.DataFrame([self._tidy_levels(column) for column in frame])
         # The other columns are parsed only if some row is blank in all of these.
         if (
             self.may_have_empty_rows
@@ -139,13 +134,41 @@ class Table:
             return frame.filter(kept), rows.filter(kept)
         return frame, rows
 
-    def _tidy(self, name: str, compact: bool) -> pl.Expr:
-        column, dtype = pl.nth(self.schema.names().index(name)), self.schema[name]
-        missing = self._missing_by_column.get(name, ())
-        if not isinstance(dtype, pl.String | pl.Categorical):
-            return without_missing(column, dtype, missing)
-        text = without_missing(text_or_null(column.cast(pl.String)), dtype, missing)
-        return text.cast(pl.Categorical(pl.Categories.random())) if compact else text
+    def with_blanks(self, blanks: Mapping[str, Sequence[str]]) -> "Table":
+        """The table with more `missing` values in some columns."""
+        given = self._missing_by_column
+        joined = {name: [*given.get(name, ()), *values] for name, values in blanks.items()}
+        return replace(self, missing={**given, **joined})
+
+    def _query(self, names: Sequence[str], compact: set[str], needing: str | None) -> pl.LazyFrame:
+        """The `compact` columns are left untidy, since it is quicker to tidy their levels."""
+        wanted = [
+            to_categories(self._column(name)) if name in compact else self._tidy(name)
+            for name in names
+        ]
+        if SURPLUS in self.schema:
+            wanted.append(text_or_null(pl.col(SURPLUS)).is_not_null())
+        source = self.frame.lazy().head(MAX_ROWS + 1)
+        if needing is None:
+            return source.select(wanted)
+        numbered = source.with_columns(pl.int_range(1, pl.len() + 1, dtype=pl.UInt32).alias(_ROW))
+        return numbered.filter(pl.col(needing).is_not_null()).select(*wanted, _ROW)
+
+    def _column(self, name: str) -> pl.Expr:
+        return pl.nth(self.schema.names().index(name))
+
+    def _tidy(self, name: str, column: pl.Expr | None = None) -> pl.Expr:
+        column, dtype = self._column(name) if column is None else column, self.schema[name]
+        if isinstance(dtype, pl.String | pl.Categorical):
+            column = text_or_null(column.cast(pl.String))
+        return without_missing(column, dtype, self._missing_by_column.get(name, ()))
+
+    def _tidy_levels(self, column: pl.Series) -> pl.Series:
+        if not isinstance(column.dtype, pl.Categorical):
+            return column
+        positions, levels = factorize(column)
+        tidy = levels.to_frame().select(self._tidy(column.name, pl.first())).to_series()
+        return column if tidy.equals(levels) else to_categories(tidy).gather(positions)
 
 
 def scan_table(

@@ -1,6 +1,7 @@
 """Text and numbers as people type them."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 
 from phenomolt.findings import Citation, DataError
 from phenomolt.tables.blanks import PADDING, clean_text
+
+Text = TypeVar("Text", pl.Series, pl.Expr)
 
 _COMMA_GROUPS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _POINT_GROUPS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+,\d*$"
@@ -34,9 +37,15 @@ def to_labels(column: pl.Series) -> pl.Series:
     if not (is_text(column) or column.dtype == pl.Enum):
         return column
     text = column.cast(pl.String)
-    if text.str.contains(r"^(0|-?[1-9][0-9]{0,17})(\.0)?$").all():
+    is_word = text.len() and (text[0] or "")[:1].isalpha()
+    if not is_word and text.str.contains(r"^(0|-?[1-9][0-9]{0,17})(\.0)?$").all():
         return text.str.strip_suffix(".0").cast(pl.Int64)
     return tidy_text(text)
+
+
+def to_categories(text: Text) -> Text:
+    """A Categorical with levels of its own, so that its codes stay small."""
+    return text.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
 
 
 def factorize(column: pl.Series) -> tuple[NDArray[np.uint32], pl.Series]:
@@ -45,17 +54,18 @@ def factorize(column: pl.Series) -> tuple[NDArray[np.uint32], pl.Series]:
     Parsing the distinct values alone makes a million dates cost as much as a few thousand.
     """
     if column.dtype == pl.String:
-        column = column.cast(pl.Categorical(pl.Categories.random()))
+        column = to_categories(column)
     if not isinstance(column.dtype, pl.Categorical | pl.Enum):
         values = column.unique().sort(nulls_last=True)
         ranks = column.rank("dense").fill_null(values.len())
         return ranks.to_numpy() - np.uint32(1), values
-    keys = (column.to_physical().cast(pl.UInt32) + 1).fill_null(0).to_numpy()
-    example_row = np.full(int(keys.max(initial=0)) + 1, -1)
-    example_row[keys] = np.arange(len(keys))
+    codes = column.to_physical()
+    keys = ((codes.cast(pl.UInt32) + 1).fill_null(0) if codes.has_nulls() else codes).to_numpy()
+    example_row = np.full(int(keys.max(initial=0)) + 1, -1, dtype=np.int32)
+    example_row[keys] = np.arange(len(keys), dtype=np.int32)
     present = example_row >= 0
     positions = np.cumsum(present, dtype=np.uint32) - np.uint32(1)
-    return positions[keys], column.gather(example_row[present]).cast(pl.String)
+    return positions.take(keys), column[example_row[present]].cast(pl.String)
 
 
 def to_numbers(column: pl.Series, *, strict: bool = True) -> pl.Series:
@@ -88,8 +98,8 @@ def to_natural_type(column: pl.Series) -> pl.Series:
         positions, values = factorize(column)
         numbers = _parse_numbers(values)
         if numbers.null_count() > values.null_count():
-            return tidy_text(values).gather(positions)
-        numbers = numbers.gather(positions)
+            return tidy_text(values)[positions]
+        numbers = numbers[positions]
     return whole_if_possible(numbers)
 
 
@@ -107,7 +117,7 @@ def to_covariate(column: pl.Series, is_label: bool = False) -> pl.Series:
     if is_categorical and natural.dtype.is_numeric():
         levels = labels.cast(pl.String).gather(natural.arg_sort()).drop_nulls()
         return labels.cast(pl.String).cast(pl.Enum(levels.unique(maintain_order=True)))[positions]
-    return (natural if natural.n_unique() == labels.n_unique() else labels).gather(positions)
+    return (natural if natural.n_unique() == labels.n_unique() else labels)[positions]
 
 
 def unreadable(column: pl.Series, cast: pl.Series) -> pl.Series:
@@ -134,6 +144,8 @@ def _parse_numbers(text: pl.Series) -> pl.Series:
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count():
         return numbers
+    if (numbers.is_not_null() | text.str.contains("^[A-Za-z]")).all():
+        return numbers  # No tidying makes a number of a word.
     tidy = (
         text.str.normalize("NFKC")
         .str.strip_chars(PADDING)
