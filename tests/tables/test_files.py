@@ -10,7 +10,6 @@ from phenomolt import DataError
 from phenomolt.tables import (
     Table,
     find_column,
-    read_columns,
     scan_table,
     to_dates,
     to_numbers,
@@ -20,6 +19,12 @@ from phenomolt.tables import (
 CLEAN = "day,score,site,wing\n117,0.5,Doñana,0012345550\n120,1,Kew,5555555555\n"
 COLUMNS = {name: name for name in ("day", "score", "site", "wing")}
 EXPECTED = [(117, 0.5, "Doñana", "0012345550"), (120, 1.0, "Kew", "5555555555")]
+
+
+def read_columns(source, columns):
+    table = Table.open(source, expect=list(columns.values()))
+    found = [find_column(table.names, wanted, role) for role, wanted in columns.items()]
+    return table.read(found)[0].rename(dict(zip(found, columns, strict=True)))
 
 
 def rows_of(source):

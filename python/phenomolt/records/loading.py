@@ -33,6 +33,7 @@ WHERE = "excluded by `where`"
 DAY_NUMBER_FORMATS = ("day_of_year", "day_of_season")
 
 _OPTION_OF_ROLE = {"score_low": "score_range", "score_high": "score_range"}
+_NO_ID = ("?", "??", "???", "-", "–", "—", ".")
 _SPECIES_COLUMNS = {"species", "speciesname", "speciescode", "spp", "taxon"}
 
 
@@ -95,6 +96,8 @@ def load(
         role: find_column(names, wanted, _OPTION_OF_ROLE.get(role, role))
         for role, wanted in {**_roles(options), **export.roles}.items()
     }
+    if "id" in roles and not table.schema[roles["id"]].is_numeric():
+        table = table.with_blanks({roles["id"]: _NO_ID})
     if species := [name for name in names if fold(name) in _SPECIES_COLUMNS]:
         roles["species"] = species[0]
     feathers = [find_column(names, name, "feathers") for name in options.feather_columns]

@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import polars as pl
 
 from phenomolt.arguments import require_whole
+from phenomolt.declarations import Column
 from phenomolt.findings import DataError
 from phenomolt.records.calendar import Calendar
 from phenomolt.tables import Missing, require_missing
-
-Column: TypeAlias = Annotated[str, "COLUMN"]
 
 _COLUMN_OPTIONS = ("date", "score", "state", "id", "season")
 
@@ -84,10 +83,6 @@ class RecordOptions:
         object.__setattr__(self, "missing", require_missing(self.missing))
         self._check_types()
         self._check_combination()
-
-    @classmethod
-    def names(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
 
     def to_json(self) -> dict[str, Any]:
         """The options that were set. A `where` expression is only described, not preserved."""

@@ -97,9 +97,9 @@ def _euring_columns(table: Table) -> dict[str, pl.Expr]:
 
     in_degrees = places.from_euring(text_or_null(at(25)))
     # Dots pad a ring to ten characters.
-    scheme, ring = text_or_null(at(1)), text_or_null(at(3)).str.replace_all(r"[. ]", "")
+    number = text_or_null(at(3)).str.replace_all(r"[. ]", "").replace(_DASHES, None)
     return {name: at(position) for position, name in _EURING_FIELDS.items()} | {
-        "ring": pl.when(~scheme.is_in(_DASHES), ~ring.is_in(_DASHES)).then(scheme + " " + ring),
+        "ring": text_or_null(at(1)).replace(_DASHES, None) + " " + number,
         "primary_moult": at(53).str.strip_chars_end().str.strip_chars_end("-"),
         **{
             name: text_or_null(at(position)).cast(float, strict=False).fill_null(in_degrees[name])

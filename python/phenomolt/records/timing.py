@@ -15,6 +15,9 @@ from phenomolt.records.seasons import choose_season_start, is_cut_in_two
 from phenomolt.tables import refuse_placeholders
 
 _EARLIEST, _LATEST = -98_615, 84_006  # The years 1700 and 2200, in days from 1970.
+_ZERO_DATES = np.array(
+    ["1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1904-01-01", "1970-01-01"], "M8[D]"
+).astype(np.int64)
 _FARTHEST_DAYS = 2 * YEAR
 _WINDOW = "outside `window`"
 
@@ -45,6 +48,7 @@ def check_dates(loaded: Loaded, ledger: Ledger) -> None:
     if when.dtype == pl.Date:
         is_impossible = (numbers < _EARLIEST) | (numbers > _LATEST)
         ledger.reject(is_impossible, "impossible date", written, "bad_dates", "Check the year.")
+        _drop_zero_dates(numbers, written, ledger)
     else:
         _check_day_numbers(numbers, written, ledger)
         # Day 99 is a day like any other.
@@ -73,6 +77,16 @@ def read_timing(loaded: Loaded, states: np.ndarray, ledger: Ledger) -> SeasonDay
     if options.season_start is not None:
         _warn_if_cut(days, states, calendar, ledger)
     return SeasonDays(days, calendar, seasons)
+
+
+def _drop_zero_dates(days: np.ndarray, written: pl.Series, ledger: Ledger) -> None:
+    """Software shows an empty date as the day from which it counts, long before all the others."""
+    kept = days[ledger.kept]
+    if kept.min() not in _ZERO_DATES:
+        return
+    first = kept[~np.isin(kept, _ZERO_DATES)].min(initial=_LATEST)
+    advice = "Programs write such a date where none was entered. List it in `missing`."
+    ledger.reject(days < first - YEAR, "stand-in for no date", written, "bad_dates", advice)
 
 
 def _check_day_numbers(days: Floats, written: pl.Series, ledger: Ledger) -> None:

@@ -10,7 +10,7 @@ from phenomolt.tables.blanks import (
 from phenomolt.tables.columns import find_column, fold, match_column
 from phenomolt.tables.dates import holds_dates, to_dates, to_timestamps
 from phenomolt.tables.filters import filter_columns, filter_mask
-from phenomolt.tables.sources import Source, Table, collect, read_columns, scan_table
+from phenomolt.tables.sources import Source, Table, collect, scan_table
 from phenomolt.tables.values import (
     factorize,
     is_text,
@@ -38,7 +38,6 @@ __all__ = [
     "holds_dates",
     "is_text",
     "match_column",
-    "read_columns",
     "refuse_placeholders",
     "require_missing",
     "require_readable",

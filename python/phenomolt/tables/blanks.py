@@ -30,15 +30,16 @@ _BLANKS = [
     *("#VÆRDI!", "#DIVISION/0!", "#SAKNAS!", "#VÄRDEFEL!", "#JAKO/0!", "#ARVO!", "#PUUTTUU!"),
 ]
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
-_NINES = [float("9" * digits + tail) for digits in range(2, 9) for tail in ("", ".9", ".99")]
+_NINES = [float("9" * digits + tail) for digits in range(2, 14) for tail in ("", ".9", ".99")]
 _PLACEHOLDERS = [sign * code for code in (*_NINES, 888, 8888, 998, 9998) for sign in (1, -1)]
+# Loggers and databases use the limits of their integers.
+_PLACEHOLDERS += map(float, (-32_768, -32_767, 32_767, 65_535, -(2**31), 2**31 - 1, 2**32 - 1))
 # With this many different values, a column shows how far its measurements spread.
 _MANY_VALUES = 8
 
 
 def text_or_null(text: pl.Expr) -> pl.Expr:
-    trimmed = text.str.strip_chars(PADDING)
-    return pl.when(~trimmed.is_in(_BLANKS)).then(trimmed)
+    return text.str.strip_chars(PADDING).replace(_BLANKS, None)
 
 
 def clean_text(column: pl.Series) -> pl.Series:

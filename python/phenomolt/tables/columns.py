@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 
 from phenomolt.findings import DataError
@@ -49,11 +49,6 @@ def find_column(names: Sequence[str], wanted: str, role: str = "") -> str:
     raise DataError(
         f"The table has no column {wanted!r}{purpose}.{guess} Its columns are {_quote(names)}."
     )
-
-
-def count_expected(cells: Iterable[str], expect: Iterable[str]) -> int:
-    """How many of the expected column names are among `cells`."""
-    return len({fold(cell) for cell in cells} & {fold(name) for name in expect})
 
 
 def find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> int:

@@ -93,7 +93,10 @@ class Table:
     def _missing_by_column(self) -> Mapping[str, Sequence[str | float]]:
         if not isinstance(self.missing, Mapping):
             return dict.fromkeys(self.names, self.missing) if self.missing else {}
-        return {find_column(self.names, n, "missing"): own for n, own in self.missing.items()}
+        return {
+            name if name in self.schema else find_column(self.names, name, "missing"): values
+            for name, values in self.missing.items()
+        }
 
     def scan(self) -> pl.LazyFrame:
         """All columns, with text trimmed, blanks as null, and a file's empty rows left out."""
@@ -164,6 +167,8 @@ class Table:
         return without_missing(column, dtype, self._missing_by_column.get(name, ()))
 
     def _tidy_levels(self, column: pl.Series) -> pl.Series:
+        if isinstance(column.dtype, pl.Enum):
+            return _to_enum(column.dtype.categories).gather(column.to_physical()).alias(column.name)
         if not isinstance(column.dtype, pl.Categorical):
             return column
         positions, levels = factorize(column)
@@ -181,20 +186,6 @@ def scan_table(
 ) -> pl.LazyFrame:
     """`Table.open`, and then `scan`. Columns of text files and workbooks are all text."""
     return Table.open(source, expect=expect, sheet=sheet, encoding=encoding, missing=missing).scan()
-
-
-def read_columns(
-    source: Source,
-    columns: Mapping[str, str],
-    *,
-    encoding: str | None = None,
-    missing: Missing | None = None,
-) -> pl.DataFrame:
-    """Read the columns that the values name, and call them by the keys."""
-    table = Table.open(source, expect=list(columns.values()), encoding=encoding, missing=missing)
-    found = {key: find_column(table.names, wanted, key) for key, wanted in columns.items()}
-    frame, _ = table.read(list(dict.fromkeys(found.values())))
-    return pl.DataFrame({key: frame.get_column(name) for key, name in found.items()})
 
 
 def collect(table: pl.LazyFrame) -> pl.DataFrame:
@@ -287,6 +278,12 @@ def _stack(files: Sequence[Table]) -> pl.LazyFrame:
     return stacked
 
 
+def _to_enum(levels: pl.Series) -> pl.Series:
+    """A user's ordered categories, of which some may be blank or alike."""
+    tidy = clean_text(tidy_text(levels))
+    return tidy.cast(pl.Enum(tidy.drop_nulls().unique(maintain_order=True)))
+
+
 def _from_pandas(frame: Any) -> pl.DataFrame:
     """Convert column by column, since `pl.from_pandas` needs pyarrow for text."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
@@ -308,8 +305,7 @@ def _from_pandas_column(column: Any) -> pl.Series:
         levels = pl.Series(column.cat.categories.tolist(), strict=False)
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
         if levels.dtype.is_numeric() or levels.dtype == pl.String:
-            levels = clean_text(to_labels(levels) if levels.dtype.is_float() else tidy_text(levels))
-            levels = levels.cast(pl.Enum(levels.drop_nulls().unique(maintain_order=True)))
+            levels = _to_enum(to_labels(levels) if levels.dtype.is_float() else levels)
         return levels.gather(codes)
     values = column.to_numpy()
     if values.dtype.kind == "M":

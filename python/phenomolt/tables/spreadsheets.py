@@ -8,12 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from phenomolt.findings import DataError
-from phenomolt.tables.columns import (
-    HEADER_SEARCH_ROWS,
-    count_expected,
-    find_header,
-    name_columns,
-)
+from phenomolt.tables.columns import HEADER_SEARCH_ROWS, find_header, fold, name_columns
 
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_CELLS = 100_000_000
@@ -50,7 +45,8 @@ def read_workbook(
     }
     if not tables:
         raise DataError(f"{path} is empty.")
-    found = {name: count_expected(table.columns, expect) for name, table in tables.items()}
+    expected = set(map(fold, expect))
+    found = {name: len(expected & set(map(fold, own.columns))) for name, own in tables.items()}
     best = [name for name, count in found.items() if count == max(found.values())]
     if len(best) > 1 and (found[best[0]] or not expect):
         raise DataError(f"The sheets {best} of {path} all hold tables. Name one with `sheet`.")

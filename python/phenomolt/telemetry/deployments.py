@@ -8,7 +8,7 @@ from phenomolt import tables
 from phenomolt.findings import Citation, DataError
 from phenomolt.telemetry.filtering import REASON
 from phenomolt.telemetry.streams import Part, Stream
-from phenomolt.telemetry.times import INSTANT
+from phenomolt.telemetry.times import INSTANT, TIMESTAMP
 
 _FOREVER = 2**62
 _NOT_SELECTED = pl.lit("not_selected", REASON)
@@ -103,20 +103,12 @@ class _Deployments:
 
     def _periods(self, role: str) -> pl.DataFrame:
         """The chosen deployments: `key`, the animal's `name`, and `start` and `end` as instants."""
-        rows = self._rows.with_columns(
-            pl.lit(None, kind).alias(name)
-            for name, kind in {
-                "individual": pl.String,
-                "start": pl.Datetime,
-                "end": pl.Datetime,
-            }.items()
-            if name not in self._rows
-        )
+        optional = {"individual": pl.String(), "start": TIMESTAMP, "end": TIMESTAMP}
+        rows = pl.concat([self._rows, pl.DataFrame(schema=optional)], how="diagonal")
         start, end, name = pl.col("start"), pl.col("end"), pl.col("name")
         # Reference data also list tags that were never put on an animal.
-        rows = rows.filter(
-            pl.col("individual").is_not_null() | start.is_not_null() | ~_any("individual")
-        )
+        is_named = pl.col("individual").is_not_null()
+        rows = rows.filter(is_named | start.is_not_null() | ~is_named.any())
         rows = rows.with_columns(
             start.dt.epoch("us").fill_null(-_FOREVER), end.dt.epoch("us"), key=role
         )
@@ -136,7 +128,3 @@ class _Deployments:
         if rows.height:
             cited = Citation.of(rows["row"], rows["key"])
             raise DataError(f"In {self._stream.title}, a deployment {fault}: {cited}.")
-
-
-def _any(column: str) -> pl.Expr:
-    return pl.col(column).is_not_null().any()

@@ -76,7 +76,6 @@ def prepare(options: Options) -> TagTable:
     `latitude`, `position_sd_km` and `percent_dry`, without those of a stream that is absent.
     A folder may also be the first argument.
     """
-    settings: Settings = options
     parts, files, findings = _gather(options)
 
     def rows_of(*names: str) -> pl.DataFrame | None:
@@ -86,21 +85,21 @@ def prepare(options: Options) -> TagTable:
     behaviors = []
     for name, to_steps in {"percent_dry": behavior.dry_steps, "dives": behavior.dive_steps}.items():
         if (rows := rows_of(name)) is not None:
-            steps, noted = to_steps(rows.filter(_KEPT), settings)
+            steps, noted = to_steps(rows.filter(_KEPT), options)
             behaviors.append(steps)
             findings += account.count_undeployed(name, rows) + noted
 
     paths = None
     if (fixes := rows_of("argos", "gps")) is not None:
-        fixes = filtering.judge(fixes, settings)
-        findings += account.check_speeds(fixes, settings)
+        fixes = filtering.judge(fixes, options)
+        findings += account.check_speeds(fixes, options)
         if (kept := fixes.filter(_KEPT)).is_empty():
             outcomes = (f"{n:,} {text}" for _, n, text in account.count_fixes(fixes).iter_rows())
             raise DataError(f"No fix is usable: {'; '.join(outcomes) or 'there are none'}.")
-        paths = movement.Movement(kept, settings)
+        paths = movement.Movement(kept, options)
         findings += paths.findings
 
-    table = TagTable(_align(behaviors, paths, settings))
+    table = TagTable(_align(behaviors, paths, options))
     table.fixes, table.files = fixes, files
     table.tracks = paths.tracks if paths else {}
     table.crs = paths.projection.name if paths else None

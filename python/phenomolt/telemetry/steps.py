@@ -110,7 +110,7 @@ def haul_out(readings: pl.DataFrame, settings: Settings) -> pl.DataFrame:
 @with_presets
 @takes(Settings)
 def count_dives(counts: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """`id`, `time` and `dives`. A step that the counts do not wholly cover has no row.
+    """`id`, `time` and `dives`. A step that is too little covered has no row.
 
     Args:
         counts: From `read_dives`.

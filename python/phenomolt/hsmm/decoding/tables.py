@@ -12,6 +12,7 @@ from phenomolt.hsmm.data.clock import DAY
 from phenomolt.hsmm.data.sequences import Sequences
 from phenomolt.hsmm.spec.structure import free_name
 from phenomolt.tables import to_natural_type
+from phenomolt.text import plural
 
 
 def rows_with(sequences: Sequences, added: dict[str, Any]) -> pl.DataFrame:
@@ -108,7 +109,7 @@ def _statistics(seen: Floats, is_circular: bool) -> list[float | None]:
 
 
 def describe(sequences: Sequences) -> dict[str, str]:
-    animals = f"{sequences.count:,} animal{'s' * (sequences.count > 1)}"
+    animals = plural(sequences.count, "animal")
     step = f", in steps of {sequences.clock.describe_step()}" if sequences.reading.time else ""
     origin = "" if sequences.reading.origin is None else f", timed from {sequences.reading.origin}"
     channels = (f"{' and '.join(c.columns)} ({c.family.spoken})" for c in sequences.channels)
