@@ -66,7 +66,7 @@ class Calendar:
 
     def to_days(self, dates: pl.Series) -> tuple[Floats, Integers]:
         """Each date's day number, and the year in which its season began. None may be null."""
-        numbers = dates.to_physical().to_numpy()
+        numbers = dates.cast(pl.Int32).to_numpy()
         ends = np.array([numbers.min(), numbers.max()] if len(numbers) else [0, 0], "datetime64[D]")
         first, last = ends.astype("datetime64[Y]").astype(np.int64) + 1970
         years = np.arange(first - 1, last + 2)

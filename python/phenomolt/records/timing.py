@@ -38,7 +38,7 @@ class SeasonDays:
 def check_dates(loaded: Loaded, ledger: Ledger) -> None:
     """Strike out the rows without a usable date, and those outside the window."""
     written, when = loaded.columns["date"], loaded.when
-    numbers = when.to_physical().to_numpy()
+    numbers = (when.cast(pl.Int32) if when.dtype == pl.Date else when).to_numpy()
     if when.has_nulls():
         ledger.drop(~filled(written), "no date")
         advice = "If the column has an unusual spelling, give it as `date_format`."

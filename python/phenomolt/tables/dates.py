@@ -41,7 +41,7 @@ def holds_dates(column: pl.Series, format: str | None = None) -> bool:
     """
     if column.dtype.is_temporal() or format is not None:
         return column.dtype.is_temporal() or format != NUMBER
-    if column.dtype.is_numeric() and column.cast(pl.Float64).lt(_SERIAL_OF_1970).all():
+    if column.dtype.is_numeric() and (column.cast(pl.Float64) < _SERIAL_OF_1970).all():
         return False
     values = column.drop_nulls().gather_every(1 + column.count() // _SAMPLED).unique()
     numbers = to_numbers(values, strict=False).drop_nulls()

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from phenomolt.findings import Citation, DataError, Finding
@@ -121,7 +122,7 @@ class Table:
         else:
             frame = collect(self._query(names, set(texts).intersection(compact), needing))
         _require_size(frame.height)
-        rows = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True)
+        rows = pl.Series(np.arange(1, frame.height + 1, dtype=np.uint32))
         rows = (frame.drop_in_place(_ROW) if _ROW in frame else rows).alias("row")
         if SURPLUS in frame:
             _refuse_surplus(frame.drop_in_place(SURPLUS), rows)
