@@ -30,15 +30,16 @@ _BLANKS = [
     *("#VÆRDI!", "#DIVISION/0!", "#SAKNAS!", "#VÄRDEFEL!", "#JAKO/0!", "#ARVO!", "#PUUTTUU!"),
 ]
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
-_NINES = [float("9" * digits + tail) for digits in range(2, 9) for tail in ("", ".9", ".99")]
+_NINES = [float("9" * digits + tail) for digits in range(2, 14) for tail in ("", ".9", ".99")]
 _PLACEHOLDERS = [sign * code for code in (*_NINES, 888, 8888, 998, 9998) for sign in (1, -1)]
+# Loggers and databases use the limits of their integers.
+_PLACEHOLDERS += map(float, (-32_768, -32_767, 32_767, 65_535, -(2**31), 2**31 - 1, 2**32 - 1))
 # With this many different values, a column shows how far its measurements spread.
 _MANY_VALUES = 8
 
 
 def text_or_null(text: pl.Expr) -> pl.Expr:
-    trimmed = text.str.strip_chars(PADDING)
-    return pl.when(~trimmed.is_in(_BLANKS)).then(trimmed).name.keep()
+    return text.str.strip_chars(PADDING).replace(_BLANKS, None)
 
 
 def clean_text(column: pl.Series) -> pl.Series:
@@ -97,9 +98,12 @@ def refuse_placeholders(
     if missing is not None and not len(missing):
         return
     values = numbers.cast(pl.String) if numbers.dtype == pl.Float32 else numbers
-    values = values.cast(pl.Float64).fill_nan(None)
-    is_code = values.is_in([*_PLACEHOLDERS, -9.0, -1.0, *([] if may_be_zero else [0.0])])
-    if not is_code.any() or is_code.all():
+    values = values.cast(pl.Float64)
+    possible = [*_PLACEHOLDERS, -9.0, -1.0, *([] if may_be_zero else [0.0])]
+    if values.min() not in possible and values.max() not in possible:
+        return
+    is_code = values.fill_nan(None).is_in(possible)
+    if is_code.all():
         return
     others = values.filter(~is_code).to_numpy()
     spread = np.ptp(np.quantile(others, [0.01, 0.99], method="nearest"))

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from phenomolt.findings import Citation, DataError, Finding
@@ -24,7 +25,7 @@ from phenomolt.tables.blanks import (
 from phenomolt.tables.columns import find_column, fold, name_columns
 from phenomolt.tables.delimited import SURPLUS, scan_delimited
 from phenomolt.tables.spreadsheets import read_workbook
-from phenomolt.tables.values import tidy_text, to_labels
+from phenomolt.tables.values import factorize, tidy_text, to_categories, to_labels
 
 # A path, a glob, a list of those, or a Polars or pandas frame. Naming pandas would import it.
 Source: TypeAlias = Any
@@ -93,7 +94,10 @@ class Table:
     def _missing_by_column(self) -> Mapping[str, Sequence[str | float]]:
         if not isinstance(self.missing, Mapping):
             return dict.fromkeys(self.names, self.missing) if self.missing else {}
-        return {find_column(self.names, n, "missing"): own for n, own in self.missing.items()}
+        return {
+            name if name in self.schema else find_column(self.names, name, "missing"): values
+            for name, values in self.missing.items()
+        }
 
     def scan(self) -> pl.LazyFrame:
         """All columns, with text trimmed, blanks as null, and a file's empty rows left out."""
@@ -102,7 +106,7 @@ class Table:
             _refuse_surplus(collect(table.select(pl.col(SURPLUS).is_not_null())).to_series())
             table = table.drop(SURPLUS)
         table = table.filter(_has_values()) if self.may_have_empty_rows else table
-        return table.with_columns(self._tidy(name, False) for name in self._missing_by_column)
+        return table.with_columns(self._tidy(name) for name in self._missing_by_column)
 
     def read(
         self, names: Sequence[str], compact: Collection[str] = (), needing: str | None = None
@@ -112,22 +116,17 @@ class Table:
         Text in the `compact` columns may come as Categorical, at a quarter of the memory. Rows
         that are empty in the column `needing` may be passed over, which is quicker.
         """
-        wanted = [self._tidy(name, name in compact) for name in names]
-        if SURPLUS in self.schema:
-            wanted.append(text_or_null(pl.col(SURPLUS)).is_not_null())
-        source = self.frame.lazy().head(MAX_ROWS + 1)
-        if needing is not None:
-            numbered = source.with_columns(
-                pl.int_range(1, pl.len() + 1, dtype=pl.UInt32).alias(_ROW)
-            )
-            source = numbered.filter(pl.col(needing).is_not_null())
-            wanted.append(pl.col(_ROW))
-        frame = collect(source.select(wanted))
+        texts = [n for n in names if isinstance(self.schema[n], pl.String | pl.Categorical)]
+        if isinstance(self.frame, pl.DataFrame) and not (texts or self.missing):
+            frame = pl.DataFrame([self.frame.get_column(name) for name in names])
+        else:
+            frame = collect(self._query(names, set(texts).intersection(compact), needing))
         _require_size(frame.height)
-        rows = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True)
-        rows = (rows if needing is None else frame.drop_in_place(_ROW)).alias("row")
-        if SURPLUS in self.schema:
+        rows = pl.Series(np.arange(1, frame.height + 1, dtype=np.uint32))
+        rows = (frame.drop_in_place(_ROW) if _ROW in frame else rows).alias("row")
+        if SURPLUS in frame:
             _refuse_surplus(frame.drop_in_place(SURPLUS), rows)
+        frame = pl.DataFrame([self._tidy_levels(column) for column in frame])
         # The other columns are parsed only if some row is blank in all of these.
         if (
             self.may_have_empty_rows
@@ -139,13 +138,43 @@ class Table:
             return frame.filter(kept), rows.filter(kept)
         return frame, rows
 
-    def _tidy(self, name: str, compact: bool) -> pl.Expr:
-        column, dtype = pl.nth(self.schema.names().index(name)), self.schema[name]
-        missing = self._missing_by_column.get(name, ())
-        if not isinstance(dtype, pl.String | pl.Categorical):
-            return without_missing(column, dtype, missing)
-        text = without_missing(text_or_null(column.cast(pl.String)), dtype, missing)
-        return text.cast(pl.Categorical(pl.Categories.random())) if compact else text
+    def with_blanks(self, blanks: Mapping[str, Sequence[str]]) -> "Table":
+        """The table with more `missing` values in some columns."""
+        given = self._missing_by_column
+        joined = {name: [*given.get(name, ()), *values] for name, values in blanks.items()}
+        return replace(self, missing={**given, **joined})
+
+    def _query(self, names: Sequence[str], compact: set[str], needing: str | None) -> pl.LazyFrame:
+        """The `compact` columns are left untidy, since it is quicker to tidy their levels."""
+        wanted = [
+            to_categories(self._column(name)) if name in compact else self._tidy(name)
+            for name in names
+        ]
+        if SURPLUS in self.schema:
+            wanted.append(text_or_null(pl.col(SURPLUS)).is_not_null())
+        source = self.frame.lazy().head(MAX_ROWS + 1)
+        if needing is None:
+            return source.select(wanted)
+        numbered = source.with_columns(pl.int_range(1, pl.len() + 1, dtype=pl.UInt32).alias(_ROW))
+        return numbered.filter(pl.col(needing).is_not_null()).select(*wanted, _ROW)
+
+    def _column(self, name: str) -> pl.Expr:
+        return pl.nth(self.schema.names().index(name))
+
+    def _tidy(self, name: str, column: pl.Expr | None = None) -> pl.Expr:
+        column, dtype = self._column(name) if column is None else column, self.schema[name]
+        if isinstance(dtype, pl.String | pl.Categorical):
+            column = text_or_null(column.cast(pl.String))
+        return without_missing(column, dtype, self._missing_by_column.get(name, ()))
+
+    def _tidy_levels(self, column: pl.Series) -> pl.Series:
+        if isinstance(column.dtype, pl.Enum):
+            return _to_enum(column.dtype.categories).gather(column.to_physical()).alias(column.name)
+        if not isinstance(column.dtype, pl.Categorical):
+            return column
+        positions, levels = factorize(column)
+        tidy = levels.to_frame().select(self._tidy(column.name, pl.first())).to_series()
+        return column if tidy.equals(levels) else to_categories(tidy).gather(positions)
 
 
 def scan_table(
@@ -158,20 +187,6 @@ def scan_table(
 ) -> pl.LazyFrame:
     """`Table.open`, and then `scan`. Columns of text files and workbooks are all text."""
     return Table.open(source, expect=expect, sheet=sheet, encoding=encoding, missing=missing).scan()
-
-
-def read_columns(
-    source: Source,
-    columns: Mapping[str, str],
-    *,
-    encoding: str | None = None,
-    missing: Missing | None = None,
-) -> pl.DataFrame:
-    """Read the columns that the values name, and call them by the keys."""
-    table = Table.open(source, expect=list(columns.values()), encoding=encoding, missing=missing)
-    found = {key: find_column(table.names, wanted, key) for key, wanted in columns.items()}
-    frame, _ = table.read(list(dict.fromkeys(found.values())))
-    return pl.DataFrame({key: frame.get_column(name) for key, name in found.items()})
 
 
 def collect(table: pl.LazyFrame) -> pl.DataFrame:
@@ -264,6 +279,12 @@ def _stack(files: Sequence[Table]) -> pl.LazyFrame:
     return stacked
 
 
+def _to_enum(levels: pl.Series) -> pl.Series:
+    """A user's ordered categories, of which some may be blank or alike."""
+    tidy = clean_text(tidy_text(levels))
+    return tidy.cast(pl.Enum(tidy.drop_nulls().unique(maintain_order=True)))
+
+
 def _from_pandas(frame: Any) -> pl.DataFrame:
     """Convert column by column, since `pl.from_pandas` needs pyarrow for text."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
@@ -285,8 +306,7 @@ def _from_pandas_column(column: Any) -> pl.Series:
         levels = pl.Series(column.cat.categories.tolist(), strict=False)
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
         if levels.dtype.is_numeric() or levels.dtype == pl.String:
-            levels = clean_text(to_labels(levels) if levels.dtype.is_float() else tidy_text(levels))
-            levels = levels.cast(pl.Enum(levels.drop_nulls().unique(maintain_order=True)))
+            levels = _to_enum(to_labels(levels) if levels.dtype.is_float() else levels)
         return levels.gather(codes)
     values = column.to_numpy()
     if values.dtype.kind == "M":
