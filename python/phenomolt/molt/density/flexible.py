@@ -57,11 +57,13 @@ def choose_levels(
     else:
         edges = tuple(np.linspace(0, 1, cuts + 2).tolist())
     duration = _rough_duration(seen)
+    # Every stage date narrows an animal's start further, and the lattice must keep up.
+    steps = _STEPS_IN_A_MOLT * (2 if stage_dates else 1)
     return Levels(
         edges=edges,
         rough_duration=duration,
-        step=2.0 ** round(np.log2(duration / _STEPS_IN_A_MOLT)),
-        duration_nodes=15 if stage_dates else 9 if _are_watched(seen) else 5,
+        step=2.0 ** round(np.log2(duration / steps)),
+        duration_nodes=21 if stage_dates else 11 if _are_watched(seen) else 5,
         jump_scales=_jump_scales(seen),
         curved=curved and has_scores and len(edges) > 2,
         skewed=is_flexible,

@@ -9,7 +9,7 @@ from phenomolt.modeling.native import Call
 from phenomolt.modeling.smoothing import Walk
 from phenomolt.modeling.target import SOFTNESS, Geometry, Peak, Target, support_of
 from phenomolt.molt.density.likelihood import Likelihood
-from phenomolt.molt.spec.departures import jumps, random_walks
+from phenomolt.molt.spec.departures import random_walks, ties
 from phenomolt.molt.spec.parameters import (
     MoltParameters,
     most_duration_spread,
@@ -29,7 +29,7 @@ def molt_target(
         supports=_tied_to_duration(parameters, likelihood),
         polar=_polar(parameters) if bayesian else None,
         differences=[
-            *jumps(parameters.variant, parameters),
+            *ties(parameters.variant, parameters).values(),
             *(step for walk in walks(parameters) for step in walk.differences),
         ],
         groups=parameters.groups,

@@ -34,8 +34,10 @@ _RARE = Prior("normal", (-6, 2), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
 _FURTHER = Prior("normal", (-1.5, 1), on_link=True)
 _SUSPENDED = Prior("normal", (-3, 2), on_link=True)
-# The share of birds that pause and resume, and the length of a pause over that of their molt.
-_PAUSING = Prior("normal", (-2.5, 1.2), on_link=True)
+# From the logit of the wings suspended at mid-molt to that of the birds that pause. A pause shows
+# only once the last feather is grown, so it lasts about 1.6 times as long as it is seen.
+_PAUSING = Call("normal", (1.1, 0.25))
+# The length of a pause over that of the rest of molt.
 _PAUSE_RATIO = Prior("normal", (math.log(0.35), 0.4), on_link=True)
 # The spread of durations is typically this share of their mean.
 _USUAL_DURATION_SPREAD = 0.07
@@ -71,7 +73,7 @@ def departures(variant: Variant) -> Iterator[Parameter]:
     if levels.suspension:
         yield _linked("suspended_molting", Role.SUSPENSION, links.FRACTION, _SUSPENDED)
         yield _linked("suspended_after", Role.SUSPENSION, links.FRACTION, _SUSPENDED)
-        yield _linked("pausing", Role.SUSPENSION, links.FRACTION, _PAUSING)
+        yield _linked("pausing", Role.SUSPENSION, links.FRACTION, Prior(on_link=True), centre=-2)
         yield _linked("pause_ratio", Role.SUSPENSION, links.POSITIVE, _PAUSE_RATIO)
 
 
@@ -99,8 +101,8 @@ def _strays(variant: Variant, levels: Levels) -> Iterator[Parameter]:
             yield _linked(name, Role.STRAY, link, prior)
 
 
-def _linked(name: str, role: Role, link: links.Link, prior: Prior) -> Parameter:
-    centre = prior.arguments[0] if prior.arguments else 0.0
+def _linked(name: str, role: Role, link: links.Link, prior: Prior, centre: float = 0) -> Parameter:
+    centre = prior.arguments[0] if prior.arguments else centre
     return Parameter(name, role, link, is_linked=True, prior=prior, is_penalty=True, centre=centre)
 
 
@@ -137,22 +139,28 @@ def _step_sizes(variant: Variant, role: Role) -> Floats:
     return np.minimum((np.quantile(widths, 0.75) / widths) ** 1.5, _LARGEST_STEP).clip(1)
 
 
-def jumps(variant: Variant, parameters: Parameters) -> list[Difference]:
-    """The penalties on the change in log capture weight as molt begins and as it ends."""
-    if variant.capture != "curve":
-        return []
-    old, first, *_ = weights = variant.capture_weights
-    *_, last, new = weights
-    pairs = [(old, first), (last, new)]
-    priors = [Call("normal", (0, CURVE_JUMP_SD))] * 2
-    if variant.levels:
-        scales = variant.levels.jump_scales
-        priors = [Call("student_t", (_JUMP_FREEDOM, 0, scale)) for scale in scales]
-        # Molting animals may hide very well, but old and new ones differ much only if scarce.
-        pairs.append((old, new))
-        priors.append(Call("normal", (0, math.hypot(*scales))))
-    return [
-        Difference(parameters.index.get(str(pair[0])), parameters.index.get(str(pair[1])), prior)
-        for pair, prior in zip(pairs, priors, strict=True)
-        if 0 not in pair and pair != (1, 1)
-    ]
+def ties(variant: Variant, parameters: Parameters) -> dict[str, Difference]:
+    """The penalties on differences of two parameters, apart from random walks, by their meaning."""
+    pairs: dict[str, tuple[str | int, str | int, Call]] = {}
+    levels, weights = variant.levels, variant.capture_weights
+    if variant.capture == "curve":
+        begins = ends = Call("normal", (0, CURVE_JUMP_SD))
+        if levels:
+            begins, ends = (Call("student_t", (_JUMP_FREEDOM, 0, x)) for x in levels.jump_scales)
+            # Molting animals may hide very well, but old and new ones differ much only if scarce.
+            apart = Call("normal", (0, math.hypot(*levels.jump_scales)))
+            pairs["log capture weight of old less that of new"] = (weights[0], weights[-1], apart)
+        pairs["step in log capture weight as molt begins"] = (weights[0], weights[1], begins)
+        pairs["step in log capture weight as molt ends"] = (weights[-2], weights[-1], ends)
+    if levels and levels.suspension:
+        pairs["logit pausing less logit suspended_molting"] = (
+            "pausing",
+            "suspended_molting",
+            _PAUSING,
+        )
+    index = parameters.index
+    return {
+        meaning: Difference(index.get(str(first)), index.get(str(second)), prior)
+        for meaning, (first, second, prior) in pairs.items()
+        if 0 not in (first, second) and first != second
+    }

@@ -9,7 +9,7 @@ from phenomolt.molt.analysis.estimates import DATE_COLUMNS
 from phenomolt.molt.analysis.scenarios import typical_scenarios
 from phenomolt.molt.density.target import walks
 from phenomolt.molt.fit import MoltFit
-from phenomolt.molt.spec.departures import jumps
+from phenomolt.molt.spec.departures import ties
 from phenomolt.report.molt.methods import methods
 from phenomolt.report.molt.overview import overview_page
 from phenomolt.report.page import Page
@@ -119,7 +119,5 @@ def _priors(fit: MoltFit) -> pl.DataFrame:
         rows.append(
             (_STEPS[role], f"normal(0, {walk.sd:.3g})" + at_ends * bool(walk.sizes.max() > 1))
         )
-    ends = ["begins", "ends"] if fit.variant.capture_weights[0] else ["ends"]
-    for end, jump in zip(ends, jumps(fit.variant, parameters), strict=False):
-        rows.append((f"step in log capture weight as molt {end}", str(Prior(*jump.prior))))
+    rows += [(name, str(Prior(*tie.prior))) for name, tie in ties(fit.variant, parameters).items()]
     return pl.DataFrame(rows, ["parameter", "prior" if is_bayesian else "penalty"], orient="row")

@@ -24,8 +24,9 @@ pub(super) struct DurationNodes {
 
 impl DurationNodes {
     pub fn new(count: usize) -> Self {
-        // This spacing balances the errors from the gaps and from the missing tails.
-        let spacing = 3.0 / (count as f64).sqrt();
+        // Few nodes balance the errors from the gaps and from the missing tails. Many are for
+        // animals whose own duration is well known, and need the smallest gaps.
+        let spacing = (3.0 / (count as f64).sqrt()).min(7.0 / count as f64);
         let places = (0..count).map(|node| spacing * (node as f64 - (count - 1) as f64 / 2.0));
         let bell = |x: f64| (-0.5 * x * x).exp();
         let total: f64 = places.clone().map(bell).sum();
