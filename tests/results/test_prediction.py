@@ -225,9 +225,7 @@ def nested():
 
 
 def test_part_of_a_grouping_is_used_where_it_implies_the_rest(nested):
-    fit = ph.fit(
-        nested, date="day", score="score", type=2, start="(1 | site/plot)", seed=1, draws=100
-    )
+    fit = ph.fit(nested, date="day", score="score", start="(1 | site/plot)", seed=1, draws=100)
 
     def start(**columns):
         return fit.predict(columns).filter(parameter="start")["estimate"].to_list()
@@ -240,9 +238,7 @@ def test_part_of_a_grouping_is_used_where_it_implies_the_rest(nested):
 
 
 def test_part_of_a_crossed_grouping_is_refused(nested):
-    fit = ph.fit(
-        nested, date="day", score="score", type=2, start="(1 | site:number)", seed=1, draws=100
-    )
+    fit = ph.fit(nested, date="day", score="score", start="(1 | site:number)", seed=1, draws=100)
     with pytest.raises(ph.DataError, match=r"site 'a' does not say which number.*group_effects"):
         fit.predict({"site": "a"})
     assert fit.predict({"site": "a"}, group_effects=False)["estimate"].equals(

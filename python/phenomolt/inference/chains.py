@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 import numpy as np
@@ -25,6 +25,7 @@ MAX_STEPS = 256
 class Tuning:
     """How to move. A position is `centre + factor @ z`, and dynamics run on z with unit mass.
 
+    Coordinates that are too many for `factor` come last, and are only stretched by `scales`.
     HMC draws each trajectory's length from the range `lengths`, and covers it in equal steps no
     larger than `step_size`. `reach` shortens trajectories that keep leaving the possible region.
     """
@@ -35,6 +36,16 @@ class Tuning:
     lengths: tuple[float, float]
     reach: float = 1.0
     algorithm: Literal["hmc", "nuts"] = "hmc"
+    scales: Floats = field(default_factory=lambda: np.empty(0))
+
+    def restore(self, whitened: Floats) -> Floats:
+        """The positions for z along the last axis."""
+        head, tail = np.split(whitened, [len(self.factor)], axis=-1)
+        return self.centre + np.concatenate([head @ self.factor.T, tail * self.scales], axis=-1)
+
+    def whiten(self, positions: Floats) -> Floats:
+        head, tail = np.split(positions - self.centre, [len(self.factor)], axis=-1)
+        return np.hstack([np.linalg.solve(self.factor, head.T).T, tail / self.scales])
 
     @property
     def steps_per_draw(self) -> float:
@@ -81,13 +92,20 @@ class Trace:
         self.steps[draws] = kept["steps"]
         self.step_sizes[draws] = plans["step_size"][thin - 1 :: thin]
 
+    @property
+    def divergences(self) -> int:
+        return int(self.divergent.sum())
+
     def followed_by(self, later: "Trace") -> "Trace":
         parts = [(getattr(self, part.name), getattr(later, part.name)) for part in fields(self)]
         return Trace(*(np.concatenate(pair, axis=1) for pair in parts))
 
 
 class Chains:
-    """The chains' current positions and random streams. Use it as a context manager."""
+    """The chains' current positions and random streams. Use it as a context manager.
+
+    `density` may be swapped for another of the same dimension.
+    """
 
     def __init__(
         self,
@@ -98,7 +116,7 @@ class Chains:
         on_progress: Callable[[int], None],
     ) -> None:
         self.positions = positions
-        self._density = density
+        self.density = density
         self._generators = generators
         self._on_progress = on_progress
         self._width = padded_width(density.dimension)
@@ -107,9 +125,7 @@ class Chains:
         if threads > 1:
             self._pool = self._open.enter_context(thread_pool(threads - 1, "chain"))
         self._handles: list[_core.Handle] = []
-        started = time.perf_counter()
-        density.evaluate(positions)
-        self._seconds_per_step = (time.perf_counter() - started) / len(positions)
+        self._timed: tuple[_core.Density, float] | None = None
 
     def __enter__(self) -> "Chains":
         return self
@@ -124,14 +140,14 @@ class Chains:
 
         A kept draw counts as divergent if any transition since the last one was.
         """
-        dimension, width = self._density.dimension, self._width
+        dimension, width = self.density.dimension, self._width
         sampler = program(tuning.algorithm, width)
-        density = _core.whiten(self._density, tuning.centre, tuning.factor, width)
+        density = _core.whiten(self.density, tuning.centre, tuning.factor, tuning.scales, width)
         self._handles = [_core.Handle(density) for _ in self.positions]
         starts = np.zeros((len(self.positions), width))
-        starts[:, :dimension] = np.linalg.solve(tuning.factor, (self.positions - tuning.centre).T).T
+        starts[:, :dimension] = tuning.whiten(self.positions)
         trace = Trace.empty(len(starts), draws, dimension)
-        seconds_per_draw = tuning.steps_per_draw * self._seconds_per_step
+        seconds_per_draw = tuning.steps_per_draw * self._seconds_per_step()
 
         def run(chain: int) -> None:
             words = self._handles[chain].words
@@ -153,8 +169,15 @@ class Chains:
                 handle.raise_failure()
             raise
 
-        self.positions = tuning.centre + trace.whitened[:, -1] @ tuning.factor.T
+        self.positions = tuning.restore(trace.whitened[:, -1])
         return trace
+
+    def _seconds_per_step(self) -> float:
+        if self._timed is None or self._timed[0] is not self.density:
+            started = time.perf_counter()
+            self.density.evaluate(self.positions)
+            self._timed = self.density, (time.perf_counter() - started) / len(self.positions)
+        return self._timed[1]
 
     def _for_each_chain(self, run: Callable[[int], None], is_long: bool) -> None:
         chains = range(len(self.positions))
@@ -174,7 +197,7 @@ class Chains:
         gather(running)
 
     def _plan(self, generator: np.random.Generator, tuning: Tuning, count: int) -> Transitions:
-        dimension = self._density.dimension
+        dimension = self.density.dimension
         plans = np.zeros(count, plan_type(self._width))
         plans["momentum"][:, :dimension] = generator.standard_normal((count, dimension))
         lengths = tuning.reach * generator.uniform(*tuning.lengths, count)

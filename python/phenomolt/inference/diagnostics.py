@@ -42,20 +42,24 @@ def summarize(draws: Mapping[str, Floats], level: float = 0.95) -> "pl.DataFrame
 
 @dataclass(frozen=True)
 class Health:
-    """A run's diagnostics by coordinate. `ess` is the smaller of bulk and tail."""
+    """A run's diagnostics by coordinate. `ess` is the smaller of bulk and tail.
+
+    Up to `tolerated` divergences are no fault.
+    """
 
     r_hat: Floats
     ess: Floats
     divergences: int
     chains: int
     draws: int
+    tolerated: int = 0
 
     @classmethod
-    def of(cls, positions: Floats, divergences: int) -> "Health":
+    def of(cls, positions: Floats, divergences: int, tolerated: int = 0) -> "Health":
         found = statistics(positions.transpose(2, 0, 1))
         ess = np.fmax(np.minimum(found["ess_bulk"], found["ess_tail"]), 0)
         r_hat = np.where(np.isnan(found["r_hat"]), np.inf, found["r_hat"])
-        return cls(r_hat, ess, divergences, *positions.shape[:2])
+        return cls(r_hat, ess, divergences, len(positions), positions.shape[1], tolerated)
 
     @property
     def _efficiency(self) -> float:
@@ -68,8 +72,12 @@ class Health:
         return self.draws < 50 or (self._efficiency >= MIN_EFFICIENCY and self.r_hat.max() <= limit)
 
     @property
+    def diverges(self) -> bool:
+        return self.divergences > self.tolerated
+
+    @property
     def is_sound(self) -> bool:
-        return self._mixes and not self.divergences
+        return self._mixes and not self.diverges
 
     def wants_longer_chains(self, factor: int) -> bool:
         """Whether mixing is poor, and running up to `factor` times as long could put that right."""
@@ -86,7 +94,7 @@ class Health:
         lengthen = f"Fit again with draws={max(1000, 4 * self.draws)}."
         advice = lengthen if self._mixes else f"{rethink} Longer chains may also help."
         found = []
-        if self.divergences:
+        if self.diverges:
             message = (
                 f"{self.divergences:,} of {self.chains * self.draws:,} draws diverged even with "
                 "very small steps, so part of the posterior may be missing from the intervals."

@@ -1,6 +1,7 @@
 """The maximum of a density, and what its curvature says about each coordinate."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from phenomolt.parallel import check_stop
 
 MAX_DIMENSION = 4096
 MAX_POLISHES = 4
+# Twice the log density that a step may still promise at a point that is near enough to the maximum.
+ROUGH_GAIN = 0.002
 # Log density that a Newton step may still promise at a point that counts as the maximum.
 SETTLED_GAIN = 1e-7
 # Eigenvalues of the information, scaled to a unit diagonal: below the first, differencing cannot
@@ -33,6 +36,9 @@ class Mode:
     the negative Hessian in all other directions, and is always finite. `converged` says that
     nothing is left to gain in those other directions. `scales` holds a typical step for each
     coordinate.
+
+    A sampler's start may have more coordinates than `covariance` covers. Those are taken to be
+    independent, with their `scales` as SDs.
     """
 
     position: Floats
@@ -63,12 +69,15 @@ def maximize(
     *,
     near: Mode | None = None,
     curvature: bool = True,
+    rough: bool = False,
+    expand: Callable[[Floats], _core.Density] | None = None,
 ) -> Mode:
     """Climb from each row of `starts`, and examine the highest point reached.
 
     `near`, the mode of a similar problem, lends its curvature to shorten the climb. With
     `curvature=False` the point is not examined: its covariance is zero, and only its position and
-    value mean anything.
+    value mean anything. A `rough` climb ends within about 0.05 standard errors of the top.
+    `expand` is as for `examine`.
     """
     dimension = density.dimension
     if dimension > MAX_DIMENSION:
@@ -81,7 +90,8 @@ def maximize(
     if near is not None and not len(near.flat_directions) and np.diag(near.covariance).all():
         guess = near.covariance
     rows = np.atleast_2d(np.asarray(starts, dtype=float))
-    climbs = [_core.climb(density, start, guess, check_stop) for start in rows]
+    gain = ROUGH_GAIN if rough else None
+    climbs = [_core.climb(density, start, guess, check_stop, gain) for start in rows]
     position, value, gradient = max(climbs, key=lambda climb: climb[1])
     if value == -np.inf:
         raise DataError(
@@ -92,26 +102,57 @@ def maximize(
         nothing = np.zeros((dimension, dimension))
         return Mode(position, value, nothing, True, nothing[:0], np.ones(dimension))
 
-    mode = _examine(density, position, value, gradient)
+    mode = _examine(density, position, value, gradient, expand)
     for _ in range(MAX_POLISHES):
+        if rough and gradient @ mode.covariance @ gradient < 10 * ROUGH_GAIN:
+            mode = replace(mode, converged=True)
         start = _higher_neighbour(density, mode)
         if start is None and mode.converged:
             break
         start, guess = (mode.position, mode.covariance) if start is None else (start, None)
-        position, value, gradient = _core.climb(density, start, guess, check_stop)
+        position, value, gradient = _core.climb(density, start, guess, check_stop, gain)
         if value <= mode.value:
             break
-        mode = _examine(density, position, value, gradient)
+        mode = _examine(density, position, value, gradient, expand)
     return mode
 
 
-def examine(density: _core.Density, position: Floats) -> Mode:
-    """The curvature at a maximum that was found by other means."""
+def examine(
+    density: _core.Density,
+    position: Floats,
+    expand: Callable[[Floats], _core.Density] | None = None,
+) -> Mode:
+    """The curvature at a maximum that was found by other means.
+
+    `expand` gives, for a position, a cheaper density that has the same derivatives there.
+    """
     (value,), (gradient,) = density.evaluate(np.array([position], dtype=float))
-    return _examine(density, position, value, gradient)
+    return _examine(density, position, value, gradient, expand)
 
 
-def _examine(density: _core.Density, position: Floats, value: float, gradient: Floats) -> Mode:
+def secant_density(density: _core.Density, scales: Floats, position: Floats) -> _core.Density:
+    """A quadratic from long forward differences, for gradients that are costly and a little noisy.
+
+    `scales` are roughly the coordinates' standard errors.
+    """
+    steps = PROBE * scales
+    gradients = density.evaluate(position + np.vstack([0 * steps, np.diag(steps)]))[1]
+    hessian = (gradients[1:] - gradients[0]) / steps[:, None]
+
+    def quadratic(at: Floats) -> tuple[float, Floats]:
+        change = (at - position) @ hessian
+        return (gradients[0] + change / 2) @ (at - position), gradients[0] + change
+
+    return _core.python_density(len(position), quadratic)
+
+
+def _examine(
+    density: _core.Density,
+    position: Floats,
+    value: float,
+    gradient: Floats,
+    expand: Callable[[Floats], _core.Density] | None,
+) -> Mode:
     def are_quadratic(steps: Floats) -> Flags:
         """Whether the density falls as it should both ways along steps of one standard error."""
         probes = PROBE * np.concatenate([steps, -steps])
@@ -119,7 +160,7 @@ def _examine(density: _core.Density, position: Floats, value: float, gradient: F
         ratios = falls.reshape(2, -1) / (PROBE**2 / 2)
         return (ratios.min(axis=0) > 0.1) & (ratios.max(axis=0) < 10)
 
-    hessian, skews = _core.hessian(density, position, check_stop)
+    hessian, skews = _core.hessian(expand(position) if expand else density, position, check_stop)
     information = -(hessian + hessian.T) / 2
     regular = np.diag(information) > 1e-100
     scales = np.ones(len(position))

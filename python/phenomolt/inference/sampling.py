@@ -10,6 +10,7 @@ from phenomolt import _core
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats
 from phenomolt.findings import DataError, Finding
+from phenomolt.inference import shortcut
 from phenomolt.inference import warmup as adaptation
 from phenomolt.inference.chains import MAX_STEPS, Chains, Trace, Tuning
 from phenomolt.inference.diagnostics import Health
@@ -21,6 +22,14 @@ from phenomolt.progress import ProgressBar
 MAX_CHAINS = 1024
 MAX_STORED_VALUES = 250_000_000
 MAX_THINNING = 8
+MAX_STAND_INS = 3
+# Where gradients are costly, so small a share of divergent draws is not worth starting again for.
+# What they could hide is less than the error of sampling.
+RARE_DIVERGENCES = 0.0025
+# Weighted draws of a stand-in are taken until they are worth this share of the draws asked for,
+# or are so many times as many.
+ENOUGH_WEIGHT, MAX_OVERSAMPLING = 0.75, 4
+LEAST_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -56,20 +65,20 @@ def sample(
     progress: bool = True,
     threads: int | None = None,
     names: Sequence[str] | None = None,
+    stand_in: shortcut.StandIn | None = None,
 ) -> Posterior:
     """Sample from around `mode`. The same seed gives the same draws on any number of threads.
 
     `warmup` fixes the length of each attempt's warm-up, which otherwise ends once tuning settles.
     `threads=1` keeps the chains on the calling thread. `names` label coordinates in findings.
+    A `stand_in` is sampled in place of the density, if a check against the density allows it.
     """
     _check_settings(density.dimension, chains, draws, warmup, seed)
     if density.dimension == 0:
         return Posterior(np.empty((chains, draws, 0)), 0, (), "every parameter is fixed")
-    if isinstance(seed, np.random.SeedSequence):
-        # Spawning would advance the caller's sequence, and a second call would differ.
-        generators = np.random.default_rng(seed.generate_state(4)).spawn(chains)
-    else:
-        generators = np.random.default_rng(seed).spawn(chains)
+    # Spawning would advance the caller's sequence, and a second call would differ.
+    state = seed.generate_state(4) if isinstance(seed, np.random.SeedSequence) else seed
+    *generators, spare = np.random.default_rng(state).spawn(chains + 1)
     tuning = adaptation.initial_tuning(density, mode)
     noise = np.array([generator.standard_normal(density.dimension) for generator in generators])
     starts = adaptation.scatter(density, mode, tuning, noise)
@@ -81,35 +90,124 @@ def sample(
         ProgressBar(progress, "draw") as bar,
         Chains(density, starts, generators, min(chains, threads), bar.add) as running,
     ):
-        spent = 0
-        for strategy in STRATEGIES:
-            budget = strategy.warmup if warmup is None else warmup
-            bar.begin("Warming up" if strategy is STRATEGIES[0] else "Retuning", chains * budget)
-            tuning = replace(tuning, algorithm=strategy.algorithm)
-            tuning, used = adaptation.warm_up(
-                running, tuning, strategy.acceptance, budget, may_stop_early=warmup is None
-            )
-            spent += used
-            # Steps that are still too small to cross the posterior leave NUTS nothing to gain.
-            is_hopeless = strategy is not STRATEGIES[0] and tuning.steps_per_draw >= MAX_STEPS
-            is_last = is_hopeless or strategy is STRATEGIES[-1]
-            bar.begin("Sampling", chains * draws)
-            trace = _draw(running, tuning, draws, may_give_up=not is_last and used > 50)
-            attempt = _thin_as_needed(running, tuning, trace, bar, is_last)
-            if is_last or attempt.health.is_sound:
-                break
-            spent += trace.steps.shape[1] * attempt.thin
-            tuning = adaptation.rewhiten(tuning, trace)[0]
-            if attempt.health.divergences:
-                tuning = replace(tuning, step_size=tuning.step_size / 2)
+        tolerated = 0 if stand_in is None else int(RARE_DIVERGENCES * chains * draws)
+        job = _Job(running, bar, draws, warmup, tolerated)
+        attempt, route = None, "the exact likelihood"
+        if stand_in is not None:
+            bar.begin("Warming up", chains * STRATEGIES[0].warmup)
+            attempt, route = _sample_stand_in(job, stand_in, tuning, spare)
+        if attempt is None:
+            running.density, running.positions = density, starts
+            attempt = _try_strategies(job, tuning, STRATEGIES)
 
     description = (
-        f"{strategy.algorithm.upper()}, {chains} {'chain' if chains == 1 else 'chains'} of "
+        f"{attempt.tuning.algorithm.upper()}, {chains} {'chain' if chains == 1 else 'chains'} of "
         f"{draws:,} draws{f' thinned by {attempt.thin}' if attempt.thin > 1 else ''} after "
-        f"{spent:,} of warm-up, {trace.steps.mean():.1f} steps a draw"
+        f"{attempt.warmup:,} of warm-up, on {route}, {attempt.steps:.1f} steps a draw"
     )
     health = attempt.health
     return Posterior(attempt.positions, health.divergences, health.findings(names), description)
+
+
+@dataclass(frozen=True)
+class _Job:
+    chains: Chains
+    bar: ProgressBar
+    draws: int
+    warmup: int | None
+    tolerated_divergences: int
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """`steps` is the mean for a transition, and `warmup` counts those of a chain that were lost."""
+
+    positions: Floats
+    health: Health
+    tuning: Tuning
+    thin: int
+    steps: float
+    warmup: int = 0
+
+
+def _try_strategies(job: _Job, tuning: Tuning, strategies: Sequence[Strategy]) -> _Attempt:
+    """The first attempt that is sound, or the last."""
+    running, spent = job.chains, 0
+    chains = len(running.positions)
+    for strategy in strategies:
+        budget = strategy.warmup if job.warmup is None else job.warmup
+        job.bar.begin("Warming up" if strategy is STRATEGIES[0] else "Retuning", chains * budget)
+        tuning = replace(tuning, algorithm=strategy.algorithm)
+        tuning, used = adaptation.warm_up(
+            running, tuning, strategy.acceptance, budget, may_stop_early=job.warmup is None
+        )
+        spent += used
+        # Steps that are still too small to cross the posterior leave NUTS nothing to gain.
+        is_hopeless = strategy is not STRATEGIES[0] and tuning.steps_per_draw >= MAX_STEPS
+        is_last = is_hopeless or strategy is strategies[-1]
+        job.bar.begin("Sampling", chains * job.draws)
+        trace = _draw(job, tuning, may_give_up=not is_last and used > 50)
+        attempt = _thin_as_needed(job, tuning, trace, is_last)
+        if is_last or attempt.health.is_sound:
+            break
+        spent += trace.steps.shape[1] * attempt.thin
+        tuning = adaptation.rewhiten(tuning, trace)[0]
+        if attempt.health.diverges:
+            tuning = replace(tuning, step_size=tuning.step_size / 2)
+    return replace(attempt, warmup=spent)
+
+
+def _sample_stand_in(
+    job: _Job, stand_in: shortcut.StandIn, tuning: Tuning, generator: np.random.Generator
+) -> tuple[_Attempt | None, str]:
+    """Draws that the true density bears out, or None, and what was sampled in the end."""
+    failure = None, "the exact likelihood, as its expansion failed the check"
+    stand_in, tuning, spread = shortcut.learn(stand_in, job.chains, tuning, generator)
+    if spread > shortcut.HOPELESS:
+        return failure
+    for remaining in reversed(range(MAX_STAND_INS)):
+        job.chains.density = stand_in.density
+        attempt = _try_strategies(job, tuning, STRATEGIES[:2])
+        draws, shares = shortcut.choose(
+            stand_in, attempt.positions, shortcut.CHECKED_DRAWS, generator
+        )
+        spread = shortcut.unevenness(stand_in.log_weights(draws), shares)
+        if spread <= shortcut.tolerance(stand_in) and attempt.health.is_sound:
+            route = f"an expansion of the likelihood, checked against it (error {spread:.2f})"
+            return attempt, route
+        if not remaining or (stand_in.is_cheap_to_weigh and spread < 1 and attempt.health.is_sound):
+            break
+        # The longer chains have found places that the short ones did not.
+        stand_in, tuning = stand_in.compared(draws)[1].refitted(), attempt.tuning
+    if spread > shortcut.HOPELESS:
+        return failure
+    weighted = _weigh(job, stand_in, attempt, generator)
+    return (weighted, "an expansion of the likelihood, reweighted to it") if weighted else failure
+
+
+def _weigh(
+    job: _Job, stand_in: shortcut.StandIn, attempt: _Attempt, generator: np.random.Generator
+) -> _Attempt | None:
+    """Importance resampling from longer chains, unless the weights are too uneven."""
+    positions, divergences = attempt.positions, attempt.health.divergences
+    wanted = len(positions) * job.draws
+    log_weights = np.array([stand_in.log_weights(chain) for chain in positions])
+    for length in range(1, MAX_OVERSAMPLING + 1):
+        if length > 1:
+            job.bar.begin("Sampling further", wanted * attempt.thin)
+            trace = job.chains.advance(attempt.tuning, job.draws, attempt.thin)
+            more = attempt.tuning.restore(trace.whitened)
+            positions, divergences = np.hstack([positions, more]), divergences + trace.divergences
+            log_weights = np.hstack([log_weights, [stand_in.log_weights(chain) for chain in more]])
+        resampled = shortcut.resample(positions, log_weights, job.draws, generator)
+        if resampled is None and length > 1:
+            break
+        least = LEAST_WEIGHT if length == MAX_OVERSAMPLING else ENOUGH_WEIGHT
+        if resampled and resampled[1] >= least * wanted:
+            health = Health.of(resampled[0], divergences // length, job.tolerated_divergences)
+            if health.is_sound:
+                return replace(attempt, positions=resampled[0], health=health)
+    return None
 
 
 def _check_settings(
@@ -128,39 +226,33 @@ def _check_settings(
         )
 
 
-def _draw(chains: Chains, tuning: Tuning, draws: int, may_give_up: bool) -> Trace:
+def _draw(job: _Job, tuning: Tuning, may_give_up: bool) -> Trace:
     """All the draws, or fewer if a divergence shows early that they would be thrown away."""
+    chains, draws = job.chains, job.draws
     if not may_give_up or draws < 400:
         return chains.advance(tuning, draws)
     trace = chains.advance(tuning, draws // 4)
     for part in (draws // 4, draws - 2 * (draws // 4)):
-        if not trace.divergent.any():
+        if trace.divergences <= job.tolerated_divergences:
             trace = trace.followed_by(chains.advance(tuning, part))
     return trace
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    positions: Floats
-    thin: int
-    health: Health
-
-
-def _thin_as_needed(
-    chains: Chains, tuning: Tuning, trace: Trace, bar: ProgressBar, is_last: bool
-) -> _Attempt:
+def _thin_as_needed(job: _Job, tuning: Tuning, trace: Trace, is_last: bool) -> _Attempt:
     """Chains that are sound but slow run on, doubling their length and keeping every other draw."""
     count, draws = trace.steps.shape
-    positions = tuning.centre + trace.whitened @ tuning.factor.T
-    thin, health = 1, Health.of(positions, int(trace.divergent.sum()))
+    positions = tuning.restore(trace.whitened)
+    thin, health = 1, Health.of(positions, trace.divergences, job.tolerated_divergences)
     while thin < MAX_THINNING and health.wants_longer_chains(MAX_THINNING // thin):
-        if (health.divergences and not is_last) or trace.steps.mean() * thin > MAX_STEPS / 2:
+        if (health.diverges and not is_last) or trace.steps.mean() * thin > MAX_STEPS / 2:
             break
         thin *= 2
         earlier = positions[:, 1::2] if draws % 2 == 0 else positions[:, ::2]
-        bar.begin("Sampling further", count * (draws // 2) * thin)
-        more = chains.advance(tuning, draws // 2, thin)
-        later = tuning.centre + more.whitened @ tuning.factor.T
+        job.bar.begin("Sampling further", count * (draws // 2) * thin)
+        more = job.chains.advance(tuning, draws // 2, thin)
+        later = tuning.restore(more.whitened)
         positions = np.concatenate([earlier, later], axis=1)
-        health = Health.of(positions, health.divergences + int(more.divergent.sum()))
-    return _Attempt(positions, thin, health)
+        health = Health.of(
+            positions, health.divergences + more.divergences, thin * job.tolerated_divergences
+        )
+    return _Attempt(positions, health, tuning, thin, float(trace.steps.mean()))

@@ -26,16 +26,18 @@ MAX_STEP_SIZE = {"hmc": 6.5, "nuts": 1.0}
 
 def initial_tuning(density: _core.Density, mode: Mode) -> Tuning:
     """Whiten by the mode's covariance, with a probed spread along its flat directions."""
-    covariance = mode.covariance
+    covariance, size = mode.covariance, len(mode.covariance)
     for direction in mode.flat_directions:
         # At most one unit in any coordinate: warm-up will widen what is too narrow.
         lengths = np.geomspace(1e-6, 1, 13) / np.abs(direction).max()
         steps = np.concatenate([lengths, -lengths])[:, None] * direction
         falls = mode.value - density.evaluate(mode.position + steps)[0]
         spread = lengths[falls.reshape(2, -1).min(axis=0) < 1].max(initial=lengths[0])
-        covariance = covariance + spread**2 * np.outer(direction, direction)
+        covariance = covariance + spread**2 * np.outer(direction[:size], direction[:size])
     step_size = min(1.8, 2.4 * density.dimension**-0.25)
-    return Tuning(mode.position, _cholesky(covariance), step_size, LENGTHS)
+    return Tuning(
+        mode.position, _cholesky(covariance), step_size, LENGTHS, scales=mode.scales[size:]
+    )
 
 
 def _cholesky(covariance: Floats) -> Floats:
@@ -46,7 +48,7 @@ def _cholesky(covariance: Floats) -> Floats:
 def scatter(density: _core.Density, mode: Mode, tuning: Tuning, noise: Floats) -> Floats:
     """Starting positions wider apart than the normal approximation, where that is plausible."""
     positions = np.tile(mode.position, (len(noise), 1))
-    offsets, waiting = 1.3 * noise @ tuning.factor.T, np.arange(len(noise))
+    offsets, waiting = tuning.restore(1.3 * noise) - tuning.centre, np.arange(len(noise))
     for attempt in range(24):
         trials = mode.position + (-0.7) ** attempt * offsets[waiting]
         is_plausible = density.evaluate(trials)[0] > mode.value - density.dimension - 5
@@ -73,12 +75,7 @@ def warm_up(
         trace = chains.advance(tuning, window)
         spent += window
         distance = misfit(trace)
-        target = (1 + acceptance) / 2 if distance > FAR_FROM_NORMAL else acceptance
-        step_size = _step_size(trace, target, growth=10 if distance < NEAR_NORMAL else 3)
-        step_size = min(step_size, MAX_STEP_SIZE[tuning.algorithm])
-        change, tuning = step_size / tuning.step_size, replace(tuning, step_size=step_size)
-        if trace.blocked.mean() > 0.4:
-            tuning = replace(tuning, reach=0.6 * tuning.reach)
+        tuning, change = _resized(tuning, trace, acceptance, distance)
         if is_last or change < 0.4:
             continue
         if distance < NEAR_NORMAL:
@@ -90,6 +87,24 @@ def warm_up(
                 budget = min(budget, spent + FIRST_WINDOW)
         window = max(FIRST_WINDOW, spent)
     return tuning, spent
+
+
+def adapt(tuning: Tuning, trace: Trace, acceptance: float) -> Tuning:
+    """One window's changes to the step size and the whitening."""
+    distance = misfit(trace)
+    tuning, change = _resized(tuning, trace, acceptance, distance)
+    return tuning if change < 0.4 or distance < NEAR_NORMAL else rewhiten(tuning, trace)[0]
+
+
+def _resized(
+    tuning: Tuning, trace: Trace, acceptance: float, distance: float
+) -> tuple[Tuning, float]:
+    """With a new step size. Also returns its ratio to the old one."""
+    target = (1 + acceptance) / 2 if distance > FAR_FROM_NORMAL else acceptance
+    step_size = _step_size(trace, target, growth=10 if distance < NEAR_NORMAL else 3)
+    step_size = min(step_size, MAX_STEP_SIZE[tuning.algorithm])
+    reach = tuning.reach * (0.6 if trace.blocked.mean() > 0.4 else 1)
+    return replace(tuning, step_size=step_size, reach=reach), step_size / tuning.step_size
 
 
 def _step_size(trace: Trace, target: float, growth: float) -> float:
@@ -126,7 +141,10 @@ def rewhiten(tuning: Tuning, trace: Trace) -> tuple[Tuning, float]:
     gradients. That minimises the Fisher divergence from a standard normal, as nutpie does, and is
     exact for a normal posterior from just one more draw than dimensions.
     """
-    positions, gradients = _centred(trace.whitened), _centred(trace.gradients)
+    (positions, tail), (gradients, tail_gradients) = (
+        np.hsplit(_centred(x), [len(tuning.factor)]) for x in (trace.whitened, trace.gradients)
+    )
+    ratios = ((tail**2).sum(axis=0) + 3) / ((tail_gradients**2).sum(axis=0) + 3)
     count, dimension = positions.shape
     # The present whitening counts as a few draws, and stands where the new ones say nothing.
     prior = 3 * np.eye(dimension)
@@ -146,6 +164,6 @@ def rewhiten(tuning: Tuning, trace: Trace) -> tuple[Tuning, float]:
     factor = tuning.factor @ update
     widest = float(np.sqrt((own_positions**2).mean(axis=0) / (factor**2).sum(axis=1)).max())
     lengths = (LENGTHS[0], LENGTHS[1] * min(max(widest, 1.0), 10.0))
-    centre = tuning.centre + tuning.factor @ trace.whitened.mean(axis=(0, 1))
-    retuned = replace(tuning, centre=centre, factor=factor, lengths=lengths)
+    centre, scales = tuning.restore(trace.whitened.mean(axis=(0, 1))), tuning.scales * ratios**0.25
+    retuned = replace(tuning, centre=centre, factor=factor, lengths=lengths, scales=scales)
     return retuned, float(max(stretches[0], 1 / stretches[-1]))

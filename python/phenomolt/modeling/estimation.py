@@ -10,6 +10,7 @@ from phenomolt import inference
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats
 from phenomolt.findings import Finding
+from phenomolt.inference.shortcut import StandIn
 from phenomolt.modeling.target import Peak
 
 _MOST_THREADS = 4096
@@ -78,7 +79,9 @@ class Maximum:
     free_parameters: float
 
 
-def sample_posterior(peak: Peak[Any], options: SamplingOptions) -> tuple[Sample, list[Finding]]:
+def sample_posterior(
+    peak: Peak[Any], options: SamplingOptions, stand_in: StandIn | None = None
+) -> tuple[Sample, list[Finding]]:
     """Draws from around the peak, and what the sampler found wrong."""
     seed = secrets.randbits(32) if options.seed is None else options.seed
     posterior = inference.sample(
@@ -91,6 +94,7 @@ def sample_posterior(peak: Peak[Any], options: SamplingOptions) -> tuple[Sample,
         progress=options.progress,
         threads=options.threads,
         names=peak.target.coordinate_names,
+        stand_in=stand_in,
     )
     values = peak.target.values(posterior.positions)
     return Sample(values, posterior.divergences, posterior.description, seed), [*posterior.findings]

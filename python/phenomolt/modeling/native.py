@@ -1,5 +1,6 @@
 """The records that describe a model to `rust/model`. Integers are positions in the parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ class Effect(NamedTuple):
 class Group(NamedTuple):
     effects: list[Effect]
     correlations: list[int]
+    is_integrated: bool
 
 
 class Layout(NamedTuple):
@@ -65,6 +67,17 @@ class Layout(NamedTuple):
     groups: list[Group]
     differences: list[Difference]
     bayesian: bool
+
+
+class Expansion(NamedTuple):
+    """A quadratic that is zero at `centre`. The arrays are by feature."""
+
+    roots: list[int]
+    ranges: list[tuple[int, float, float]]
+    products: list[Sequence[int]]
+    centre: Floats
+    slope: Floats
+    hessian: Floats
 
 
 @dataclass(frozen=True)

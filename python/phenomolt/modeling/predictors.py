@@ -72,9 +72,16 @@ def add_regression(
 
 
 def add_group(
-    items: list[Parameter], regression: Regression, term: GroupTerm, prior_sd: float
+    items: list[Parameter],
+    regression: Regression,
+    term: GroupTerm,
+    prior_sd: float,
+    is_penalty: bool = False,
 ) -> GroupEffects:
-    """Append a group term's SDs, correlations and effects. `prior_sd` is that of each SD."""
+    """Append a group term's SDs, correlations and effects.
+
+    `prior_sd` is that of each SD's prior, and `is_penalty` keeps that under maximum likelihood.
+    """
     label, effects, owner = regression.label, term.effects, items[regression.intercept].name
 
     def add(parameter: Parameter) -> int:
@@ -86,7 +93,17 @@ def add_group(
         name = f"{label}:sd({effect}|{term.name})"
         prior = Prior("normal", (0, prior_sd / spread), lower=0)
         sds.append(
-            add(Parameter(name, Role.GROUP_SD, POSITIVE, owner, prior=prior, is_penalty=True))
+            add(
+                Parameter(
+                    name,
+                    Role.GROUP_SD,
+                    POSITIVE,
+                    owner,
+                    prior=prior,
+                    is_penalty=is_penalty,
+                    scale=min(1, 1 / spread),
+                )
+            )
         )
     correlations = []
     for row, second in enumerate(effects):

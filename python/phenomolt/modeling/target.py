@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
 from phenomolt import _core
-from phenomolt.arrays import Floats
+from phenomolt.arrays import Floats, Integers
 from phenomolt.inference import Mode
 from phenomolt.modeling import native
 from phenomolt.modeling.native import Call
 from phenomolt.modeling.parameters import Parameter, Parameters, Role
 from phenomolt.modeling.predictors import GroupEffects
 from phenomolt.modeling.priors import Prior
+from phenomolt.parallel import check_stop
 
 # Within a few times this much of a bound, a coordinate turns from linear to logarithmic.
 SOFTNESS = 5.0
@@ -27,7 +28,17 @@ class HasPosterior(Protocol):
     def posterior(self, layout: _core.Layout) -> _core.Density: ...
 
 
-Likelihood = TypeVar("Likelihood", bound=HasPosterior)
+class Integrable(Protocol):
+    """A likelihood whose group effects Laplace's method can integrate out."""
+
+    def effect_modes(self, layout: _core.Layout, values: Floats) -> tuple[Floats, Floats]:
+        """The integrated log-likelihoods, and the values with the effects at their modes."""
+
+    def effect_covariance(self, layout: _core.Layout, values: Floats, diagonal: bool) -> Floats:
+        """Of all parameters, given those that are not effects."""
+
+
+Likelihood = TypeVar("Likelihood", bound=HasPosterior, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Geometry:
         groups: Without `information`, their effects are held at zero.
         information: For each group effect, roughly its precision in the likelihood. It has an
             entry for every parameter.
+        integrated: Whether the effects are integrated out, and so have no coordinates.
     """
 
     supports: Mapping[int, Call] = field(default_factory=dict)
@@ -50,6 +62,7 @@ class Geometry:
     differences: Sequence[native.Difference] = ()
     groups: Sequence[GroupEffects] = ()
     information: Floats | None = None
+    integrated: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,18 +102,31 @@ class Target(Generic[Likelihood]):
         return self.likelihood.posterior(self.layout)
 
     @property
+    def integrates(self) -> bool:
+        return self.geometry.integrated and bool(self.geometry.groups)
+
+    def integrating(self, integrated: bool) -> Self:
+        return replace(self, geometry=replace(self.geometry, integrated=integrated))
+
+    @property
     def coordinate_names(self) -> list[str]:
         """The parameter that each coordinate mostly moves."""
         return [self.parameters.names[at] for at in self.layout.parameters_by_coordinate]
 
     def values(self, positions: Floats) -> Floats:
-        """The parameter vectors at positions along the last axis."""
+        """The parameter vectors at positions along the last axis. Integrated effects are zero."""
         *leading, dimension = positions.shape
         rows = positions.reshape(math.prod(leading), dimension)
         return self.layout.constrain(rows).reshape(*leading, len(self.parameters))
 
+    def with_effects(self, values: Floats) -> Floats:
+        """(draws, parameters), with any integrated effects at their modes."""
+        if not self.integrates or not len(values):
+            return values
+        return cast(Integrable, self.likelihood).effect_modes(self.layout, values)[1]
+
     def positions(self, values: Floats) -> Floats:
-        """(draws, coordinates) for (draws, parameters), with group effects at zero."""
+        """(draws, coordinates) for (draws, parameters)."""
         held = values.copy()
         for position, item in enumerate(self.parameters):
             if item.fixed is not None:
@@ -121,7 +147,7 @@ class Target(Generic[Likelihood]):
                 # The coordinate bends where the SD's square equals the error that it has at 0.
                 sd = sd._replace(support=Call("spread", (((own**2).sum() / 2) ** -0.25,)))
             effects.append(native.Effect(sd, group.firsts[effect], own, partner))
-        return native.Group(effects, group.correlations)
+        return native.Group(effects, group.correlations, self.geometry.integrated)
 
 
 @dataclass(frozen=True)
@@ -134,25 +160,103 @@ class Peak(Generic[Likelihood]):
     @property
     def values(self) -> Floats:
         """(1, parameters)."""
-        return self.target.values(self.mode.position[None])
+        return self._values.copy()
+
+    @cached_property
+    def _values(self) -> Floats:
+        return self.target.with_effects(self.target.values(self.mode.position[None]))
+
+    @cached_property
+    def _nearby(self) -> tuple[Floats, Floats]:
+        """A small step for each coordinate, and the values at those steps up and then down."""
+        size = len(self.mode.covariance)
+        steps = _STEP * np.minimum(self.mode.scales[:size], 1)
+        moves = np.eye(size, len(self.mode.position)) * steps[:, None]
+        values = self.target.values(self.mode.position + np.vstack([moves, -moves]))
+        return steps, self.target.with_effects(values)
 
     def jacobian(self, quantities: Callable[[Floats], Floats]) -> Floats:
         """(quantity, coordinate), for a function from (draws, parameters) to (draws, quantity)."""
-        steps = np.diag(_STEP * np.minimum(self.mode.scales, 1))
-        nearby = self.target.values(self.mode.position + np.vstack([steps, -steps]))
+        steps, nearby = self._nearby
         above, below = np.split(quantities(nearby), 2)
-        return (above - below).T / (2 * steps.diagonal())
+        return (above - below).T / (2 * steps)
 
     def standard_errors(self, named: Callable[[Floats], Mapping[str, Floats]]) -> dict[str, float]:
         """By the delta method. One is infinite if the quantity changes along a flat direction."""
-        jacobian = self.jacobian(lambda values: np.column_stack(list(named(values).values())))
-        errors = self.mode.standard_errors(jacobian).tolist()
-        return dict(zip(named(self.values), errors, strict=True))
+        jacobian = self.jacobian(lambda values: np.array(list(named(values).values())).T)
+        spreads = self.mode.standard_errors(jacobian).tolist()
+        errors = dict(zip(named(self.values[0]), spreads, strict=True))
+        if self.target.integrates:
+            names, variances = self.target.parameters.names, self._effect_covariance(diagonal=True)
+            for at in np.flatnonzero(variances):
+                errors[names[at]] = math.sqrt(errors[names[at]] ** 2 + variances[at])
+        return errors
 
-    def covariance(self) -> Floats:
-        """Of the parameter vector. It leaves out flat directions, and is finite."""
+    def covariance(self, columns: Integers | None = None) -> Floats:
+        """Of the parameter vector. It leaves out flat directions, and is finite.
+
+        `columns` asks for only those of some parameters, none of which is a group effect.
+        """
         slopes = self.jacobian(lambda values: values)
-        return slopes @ self.mode.covariance @ slopes.T
+        if columns is not None:
+            return slopes @ (self.mode.covariance @ slopes[columns].T)
+        own = self._effect_covariance(diagonal=False) if self.target.integrates else 0
+        return slopes @ self.mode.covariance @ slopes.T + own
+
+    def _effect_covariance(self, diagonal: bool) -> Floats:
+        likelihood = cast(Integrable, self.target.likelihood)
+        return likelihood.effect_covariance(self.target.layout, self.values, diagonal)
+
+    def log_likelihood(self) -> float:
+        """Without penalties, and with any group effects integrated out."""
+        target, position = (peak := self.integrated()).target, peak.mode.position[None]
+        penalised, penalty = (
+            x.evaluate(position)[0] for x in (target.density, target.layout.prior())
+        )
+        return float((penalised - penalty)[0])
+
+    def effective_parameters(self) -> float:
+        """For AIC. A penalised parameter counts by the share of its information that records give.
+
+        That is the trace of the covariance times the likelihood's curvature (Wood et al. 2016).
+        """
+        peak = self.integrated()
+        hessian = _core.hessian(peak.target.layout.prior(), peak.mode.position, check_stop)[0]
+        count, lost = len(hessian), -np.vdot(peak.mode.covariance, hessian)
+        return float(np.clip(count - lost, 0, count)) if lost else count
+
+    def integrated(self) -> "Peak[Likelihood]":
+        """Roughly the same peak, with any group effects integrated out."""
+        if self.target.integrates or not self.target.geometry.groups:
+            return self
+        target = self.target.integrating(True)
+        return Peak(target, self.carried_to(target, self.values))
+
+    def carried_to(self, target: Target[Likelihood], values: Floats) -> Mode:
+        """A guess at the mode of a target that has more or fewer coordinates, at these values."""
+        theirs, ours = (x.layout.parameters_by_coordinate for x in (target, self.target))
+        _, there, here = np.intersect1d(theirs, ours, return_indices=True)
+        variances = np.ones(len(target.parameters))
+        for group in target.geometry.groups:
+            variances[[*group.sds, *group.correlations]] = 5 / (5 + len(group.term.levels))
+        covariance = np.diag(variances[theirs])
+        covariance[np.ix_(there, there)] = self.mode.covariance[np.ix_(here, here)]
+        flat = np.zeros((len(self.mode.flat_directions), len(theirs)))
+        flat[:, there], variances = self.mode.flat_directions[:, here], np.diag(covariance)
+        position, scales = target.positions(values)[0], np.sqrt(np.where(variances, variances, 1))
+        return Mode(position, -np.inf, covariance, False, flat, scales)
+
+    def unintegrated(self) -> "Peak[Likelihood]":
+        """Where a sampler starts. Effects that were integrated out are taken to be independent."""
+        if not self.target.integrates:
+            return self
+        target = self.target.integrating(False)
+        position, size = target.positions(self.values), len(self.mode.position)
+        size -= sum(len(group.correlations) for group in target.geometry.groups)
+        slopes = self.jacobian(lambda values: target.positions(values)[:, :size])
+        covariance = slopes @ self.mode.covariance @ slopes.T
+        value, scales = target.density.evaluate(position)[0][0], np.ones(position.size)
+        return Peak(target, Mode(position[0], value, covariance, True, position[:0], scales))
 
 
 def support_of(item: Parameter) -> Call:

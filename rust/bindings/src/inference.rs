@@ -63,19 +63,21 @@ type Vector<'py> = Bound<'py, PyArray1<f64>>;
 
 /// The position, value and gradient at which an ascent from `start` ends.
 #[pyfunction]
+#[pyo3(signature = (density, start, covariance, check_stop, rough=None))]
 fn climb<'py>(
     py: Python<'py>,
     density: &PyDensity,
     start: PyReadonlyArray1<'py, f64>,
     covariance: Option<PyReadonlyArray2<'py, f64>>,
     check_stop: Py<PyAny>,
+    rough: Option<f64>,
 ) -> PyResult<(Vector<'py>, f64, Vector<'py>)> {
     let start = per_coordinate(&start, density)?;
     let covariance = covariance
         .map(|matrix| row_major(&matrix, start.len()))
         .transpose()?;
     let mut objective = interruptible(density, &check_stop);
-    let top = py.detach(|| ascent::climb(&mut objective, start, covariance))?;
+    let top = py.detach(|| ascent::climb(&mut objective, start, covariance, rough))?;
     Ok((
         top.position.into_pyarray(py),
         top.value,
@@ -217,13 +219,14 @@ impl FallibleDensity for Whitened {
     }
 }
 
-/// The density of z, where a position is `centre + factor @ z` and `factor` is lower triangular.
+/// The density of z, where a position is `centre` plus z times `block` and then `diagonal`.
 /// Coordinates that have no effect pad z to `width`.
 #[pyfunction]
 fn whiten(
     density: &PyDensity,
     centre: PyReadonlyArray1<'_, f64>,
-    factor: PyReadonlyArray2<'_, f64>,
+    block: PyReadonlyArray2<'_, f64>,
+    diagonal: PyReadonlyArray1<'_, f64>,
     width: usize,
 ) -> PyResult<PyDensity> {
     let centre = per_coordinate(&centre, density)?;
@@ -231,7 +234,9 @@ fn whiten(
         width >= centre.len(),
         "the width must be at least the dimension",
     )?;
-    let whitening = Whitening::new(&centre, &row_major(&factor, centre.len())?);
+    require(diagonal.len() <= centre.len(), "the diagonal is too long")?;
+    let block = row_major(&block, centre.len() - diagonal.len())?;
+    let whitening = Whitening::new(&centre, &block, &diagonal.as_array().to_vec());
     Ok(PyDensity::new(Whitened {
         model: Arc::clone(&density.shared),
         whitening,

@@ -9,6 +9,7 @@ mod inference;
 mod interrupts;
 mod model;
 mod molt;
+mod patterned;
 mod track;
 mod xla;
 

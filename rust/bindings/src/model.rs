@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use numpy::PyReadonlyArray2;
 use phenomolt_model::{
-    Difference, Effect, Group, Layout, Link, ModelError, Posterior, Predictor, Prior, Scalar,
-    Simplex, Support, Walls, correlation,
+    Difference, Effect, Expansion, Features, Flat, Group, Laplace, Layout, Link, ModelError,
+    Patterned, Posterior, Predictor, Prior, Scalar, Simplex, Support, Walls, correlation,
 };
 use phenomolt_numerics::Density;
 use phenomolt_numerics::tape::Tape;
@@ -32,6 +32,18 @@ impl PyLayout {
         let posterior = Posterior::new(likelihood, self.0.clone());
         Ok(PyDensity::new(posterior.map_err(refuse)?))
     }
+
+    /// The same, for a likelihood whose group effects the layout may ask to have integrated out.
+    pub fn patterned_posterior<L: Patterned>(&self, likelihood: Arc<L>) -> PyResult<PyDensity> {
+        match self.0.groups.iter().any(|group| group.is_integrated) {
+            true => self.posterior(Arc::new(self.laplace(likelihood)?)),
+            false => self.posterior(likelihood),
+        }
+    }
+
+    pub fn laplace<L: Patterned>(&self, likelihood: Arc<L>) -> PyResult<Laplace<L>> {
+        Laplace::new(likelihood, &self.0.groups).map_err(refuse)
+    }
 }
 
 #[pymethods]
@@ -48,6 +60,11 @@ impl PyLayout {
         self.0.parameters_by_coordinate().collect()
     }
 
+    /// The priors or the penalties alone.
+    fn prior(&self) -> PyResult<PyDensity> {
+        self.posterior(Arc::new(Flat(self.0.parameter_count)))
+    }
+
     fn constrain<'py>(&self, positions: PyReadonlyArray2<'py, f64>) -> PyResult<Array<'py>> {
         let (layout, mut tape) = (&self.0, Tape::default());
         let shape = [layout.parameter_count];
@@ -62,6 +79,53 @@ impl PyLayout {
             result.copy_from_slice(&self.0.unconstrain(row));
         })
     }
+}
+
+#[pyclass(name = "Expansion", module = "phenomolt._core", frozen)]
+struct PyExpansion(Arc<Expansion>);
+
+#[derive(FromPyObject)]
+struct ExpansionArgument<'py> {
+    roots: Vec<usize>,
+    ranges: Vec<(usize, f64, f64)>,
+    products: Vec<Vec<usize>>,
+    centre: Column<'py>,
+    slope: Column<'py>,
+    hessian: PyReadonlyArray2<'py, f64>,
+}
+
+#[pymethods]
+impl PyExpansion {
+    #[new]
+    fn new(given: ExpansionArgument) -> PyResult<Self> {
+        let features = Features {
+            roots: given.roots,
+            ranges: given.ranges,
+            products: given.products,
+        };
+        let hessian: Vec<f64> = given.hessian.as_array().iter().copied().collect();
+        let expansion = Expansion::new(features, owned(given.centre), owned(given.slope), &hessian);
+        Ok(Self(Arc::new(expansion.map_err(refuse)?)))
+    }
+
+    fn posterior(&self, layout: &PyLayout) -> PyResult<PyDensity> {
+        layout.posterior(self.0.clone())
+    }
+
+    fn evaluate<'py>(&self, parameters: PyReadonlyArray2<'py, f64>) -> PyResult<Array<'py>> {
+        values_and_gradients(&*self.0, parameters)
+    }
+}
+
+/// For each row of parameters, the log density and then its gradient.
+pub fn values_and_gradients<'py>(
+    density: &impl Density,
+    parameters: PyReadonlyArray2<'py, f64>,
+) -> PyResult<Array<'py>> {
+    let (width, mut work) = (density.dimension(), density.workspace());
+    map_rows(parameters, width, &[1 + width], move |row, result| {
+        result[0] = density.log_density(row, &mut result[1..], &mut work);
+    })
 }
 
 /// For each row of coordinates, the correlations below the diagonal of a `size` by `size` matrix.
@@ -87,6 +151,7 @@ fn correlation_coordinates(given: PyReadonlyArray2<'_, f64>, size: usize) -> PyR
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyLayout>()?;
+    module.add_class::<PyExpansion>()?;
     module.add_function(wrap_pyfunction!(correlations, module)?)?;
     module.add_function(wrap_pyfunction!(correlation_coordinates, module)?)
 }
@@ -199,7 +264,7 @@ struct LayoutArgument<'py> {
     scalars: Vec<ScalarArgument>,
     polar: Option<[usize; 2]>,
     cuts: Vec<usize>,
-    groups: Vec<(Vec<EffectArgument<'py>>, Vec<usize>)>,
+    groups: Vec<(Vec<EffectArgument<'py>>, Vec<usize>, bool)>,
     simplices: Vec<(Vec<usize>, Vec<f64>, f64)>,
     differences: Vec<DifferenceArgument>,
     bayesian: bool,
@@ -217,11 +282,12 @@ impl TryFrom<LayoutArgument<'_>> for Layout {
                 fixed_effect: given.fixed_effect,
             })
         };
-        let group = |(effects, correlations): (Vec<EffectArgument>, _)| {
+        let group = |(effects, correlations, is_integrated): (Vec<EffectArgument>, _, _)| {
             let effects = effects.into_iter().map(effect).collect::<Result<_, _>>()?;
             Ok(Group {
                 effects,
                 correlations,
+                is_integrated,
             })
         };
         let simplex = |(entries, concentrations, total)| Simplex {

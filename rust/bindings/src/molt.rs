@@ -9,9 +9,10 @@ use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray2};
 use phenomolt_molt::{Captures, Effort, Likelihood, capture_bands};
 use pyo3::prelude::*;
 
-use crate::arrays::{Array, Column, map_rows};
+use crate::arrays::{Array, Column, Vector, map_rows};
 use crate::density::PyDensity;
-use crate::model::{PyLayout, refuse};
+use crate::model::{PyLayout, refuse, values_and_gradients};
+use crate::patterned;
 use arguments::{ModelArgument, RecordsArgument};
 
 #[pyclass(module = "phenomolt._core", frozen)]
@@ -27,15 +28,42 @@ impl MoltLikelihood {
     }
 
     fn posterior(&self, layout: &PyLayout) -> PyResult<PyDensity> {
-        layout.posterior(self.0.clone())
+        layout.patterned_posterior(self.0.clone())
     }
 
-    /// For each row of parameters, the log-likelihood and then its gradient.
+    #[getter]
+    fn cost(&self) -> f64 {
+        self.0.cost()
+    }
+
+    fn derivatives<'py>(
+        &self,
+        py: Python<'py>,
+        parameters: Vec<f64>,
+        steps: Vec<f64>,
+    ) -> PyResult<Option<(Vector<'py>, Array<'py>)>> {
+        patterned::derivatives(py, &*self.0, &parameters, &steps)
+    }
+
+    fn effect_modes<'py>(
+        &self,
+        layout: &PyLayout,
+        parameters: PyReadonlyArray2<'py, f64>,
+    ) -> PyResult<Array<'py>> {
+        patterned::effect_modes(&layout.laplace(self.0.clone())?, parameters)
+    }
+
+    fn effect_covariance<'py>(
+        &self,
+        layout: &PyLayout,
+        parameters: PyReadonlyArray2<'py, f64>,
+        diagonal: bool,
+    ) -> PyResult<Array<'py>> {
+        patterned::effect_covariance(&layout.laplace(self.0.clone())?, parameters, diagonal)
+    }
+
     fn evaluate<'py>(&self, parameters: PyReadonlyArray2<'py, f64>) -> PyResult<Array<'py>> {
-        let (width, mut work) = (self.0.parameter_count(), self.0.workspace());
-        map_rows(parameters, width, &[1 + width], |row, result| {
-            result[0] = self.0.evaluate(row, &mut result[1..], &mut work);
-        })
+        values_and_gradients(&*self.0, parameters)
     }
 
     fn pointwise<'py>(&self, parameters: PyReadonlyArray2<'py, f64>) -> PyResult<Array<'py>> {

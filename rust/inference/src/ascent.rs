@@ -15,10 +15,13 @@ const SUFFICIENT_RISE: f64 = 1e-4;
 const SUFFICIENT_FLATTENING: f64 = 0.9;
 
 /// Climbs from `start`. `covariance`, if given, guesses the inverse of the negative Hessian.
+///
+/// A `rough` climb ends as soon as a step promises less log density than that.
 pub fn climb<E>(
     objective: &mut impl Objective<E>,
     start: Vec<f64>,
     mut covariance: Option<Vec<f64>>,
+    rough: Option<f64>,
 ) -> Result<Point, E> {
     let mut point = Point::new(objective, start)?;
     if !point.is_possible() {
@@ -33,10 +36,10 @@ pub fn climb<E>(
             None => diagonal_of_squares(&uphill_scales(objective, &point)?),
         };
         let before = point.value;
-        let is_level = run(objective, &mut point, inverse)?;
+        let is_level = run(objective, &mut point, inverse, rough.unwrap_or(TOLERANCE))?;
         let gain = point.value - before;
         let is_believed = if is_level {
-            gain < 10.0
+            gain < 10.0 || rough.is_some() && is_guessed
         } else {
             gain < 1e-8 && !is_guessed
         };
@@ -60,12 +63,13 @@ fn run<E>(
     objective: &mut impl Objective<E>,
     point: &mut Point,
     mut inverse: Vec<f64>,
+    tolerance: f64,
 ) -> Result<bool, E> {
     for _ in 0..200 + point.position.len() {
         let direction = multiply(&inverse, &point.gradient);
         let slope = dot(&direction, &point.gradient);
-        if !slope.is_finite() || slope < TOLERANCE {
-            return Ok(slope.abs() < TOLERANCE);
+        if !slope.is_finite() || slope < tolerance {
+            return Ok(slope.abs() < tolerance);
         }
         let Some(next) = search_line(objective, point, &direction, slope)? else {
             return Ok(false);
@@ -169,7 +173,7 @@ mod tests {
                 gradient[1] = -200.0 * (y - x * x) / stretch;
                 Ok::<_, Infallible>(-(1.0 - x).powi(2) - 100.0 * (y - x * x).powi(2))
             };
-            let Ok(top) = climb(&mut banana, vec![x, y * stretch], None);
+            let Ok(top) = climb(&mut banana, vec![x, y * stretch], None, None);
             prop_assert!((top.position[0] - 1.0).abs() < 1e-3);
             prop_assert!((top.position[1] / stretch - 1.0).abs() < 2e-3);
         }

@@ -1,56 +1,48 @@
 //! The change of coordinates that makes a posterior look like a standard normal.
-//!
-//! It runs at every gradient, where these loops are two to five times as fast as faer's triangular
-//! product.
 
-use phenomolt_numerics::vector::{dot, widest};
+use phenomolt_numerics::matrix::Matrix;
 
 /// The map from whitened coordinates z to a model's own: centre + factor · z.
+///
+/// The factor is a dense block and then a diagonal, so that many coordinates need little memory.
 pub struct Whitening {
     centre: Vec<f64>,
-    /// The rows of a lower triangle, end to end.
-    factor: Vec<f64>,
+    block: Matrix,
+    transposed: Matrix,
+    diagonal: Vec<f64>,
 }
 
 impl Whitening {
-    /// `factor` is square and row-major; entries above its diagonal are ignored.
-    pub fn new(centre: &[f64], factor: &[f64]) -> Self {
-        let width = centre.len();
-        let rows = (0..width).flat_map(|row| &factor[row * width..][..=row]);
+    /// `block` is square and row-major, and covers the coordinates that `diagonal` leaves.
+    pub fn new(centre: &[f64], block: &[f64], diagonal: &[f64]) -> Self {
+        let size = centre.len() - diagonal.len();
         Self {
             centre: centre.to_vec(),
-            factor: rows.copied().collect(),
+            block: Matrix::new(size, |row, column| block[row * size + column]),
+            transposed: Matrix::new(size, |row, column| block[column * size + row]),
+            diagonal: diagonal.to_vec(),
         }
     }
 
-    #[inline(always)]
-    fn row(&self, row: usize) -> &[f64] {
-        &self.factor[row * (row + 1) / 2..][..=row]
+    fn multiply(&self, block: &Matrix, vector: &[f64], product: &mut [f64]) {
+        let (head, tail) = product.split_at_mut(self.centre.len() - self.diagonal.len());
+        block.multiply(vector, head);
+        for ((entry, x), scale) in (tail.iter_mut().zip(&vector[head.len()..])).zip(&self.diagonal)
+        {
+            *entry = scale * x;
+        }
     }
 
     /// Entries of `whitened` past the model's dimension are padding, and have no effect.
     pub fn restore_position(&self, whitened: &[f64], position: &mut [f64]) {
-        widest(
-            #[inline(always)]
-            || {
-                for (row, entry) in position.iter_mut().enumerate() {
-                    *entry = self.centre[row] + dot(self.row(row), whitened);
-                }
-            },
-        );
+        self.multiply(&self.block, whitened, position);
+        for (entry, centre) in position.iter_mut().zip(&self.centre) {
+            *entry += centre;
+        }
     }
 
     pub fn whiten_gradient(&self, gradient: &[f64], whitened: &mut [f64]) {
-        whitened.fill(0.0);
-        widest(
-            #[inline(always)]
-            || {
-                for (row, &entry) in gradient.iter().enumerate() {
-                    for (total, factor) in whitened.iter_mut().zip(self.row(row)) {
-                        *total += entry * factor;
-                    }
-                }
-            },
-        );
+        whitened[gradient.len()..].fill(0.0);
+        self.multiply(&self.transposed, gradient, whitened);
     }
 }

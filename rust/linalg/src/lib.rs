@@ -1,6 +1,8 @@
-//! Dense linear algebra on plain slices, by faer. Matrices are square and row-major.
+//! Linear algebra on plain slices, by faer. Dense matrices are square and row-major.
 //!
 //! faer's routines are generic, and slow to compile. This crate compiles them once for all.
+
+pub mod sparse;
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::solvers::Solve;

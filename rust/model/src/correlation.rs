@@ -3,7 +3,7 @@
 //! The coordinates are atanh of the canonical partial correlations (1, 0), (2, 0), (2, 1 given 0)
 //! and so on (Lewandowski, Kurowicka and Joe 2009). Triangles are stored row by row.
 
-use std::ops::{Add, Mul};
+use std::ops::{Add, Div, Mul, Sub};
 
 use phenomolt_numerics::tape::Var;
 
@@ -76,22 +76,33 @@ pub fn correlations<T: Differentiable>(factor: &[Vec<T>]) -> impl Iterator<Item 
     })
 }
 
-/// The inverse of the above. Some are not finite unless the matrix is positive definite.
-pub fn coordinates(size: usize, correlations: &[f64]) -> Vec<f64> {
-    let (mut rows, mut found) = (Vec::<Vec<f64>>::new(), Vec::new());
-    let mut correlations = correlations.iter();
+/// The same factor, from the correlations. It is not finite unless they are positive definite.
+pub fn factor_of<T>(size: usize, one: T, correlations: &[T]) -> Vec<Vec<T>>
+where
+    T: Differentiable + Sub<Output = T> + Div<Output = T>,
+{
+    let (mut rows, mut correlations) = (Vec::<Vec<T>>::new(), correlations.iter());
     for _ in 0..size {
-        let (mut row, mut unexplained) = (Vec::new(), 1.0);
-        for (above, correlation) in rows.iter().zip(&mut correlations) {
-            let shared: f64 = row.iter().zip(above).map(|(a, b)| a * b).sum();
-            let entry = (correlation - shared) / above[row.len()];
-            let partial: f64 = entry / unexplained;
-            found.push(partial.atanh());
+        let (mut row, mut unexplained) = (Vec::<T>::new(), one);
+        for (above, &correlation) in rows.iter().zip(&mut correlations) {
+            let own = (row.iter().zip(above)).fold(correlation, |rest, (&a, &b)| rest - a * b);
+            let entry = own / above[row.len()];
             row.push(entry);
-            unexplained *= (1.0 - partial * partial).sqrt();
+            unexplained = unexplained - entry * entry;
         }
-        row.push(unexplained);
+        let root = unexplained.value().sqrt();
+        row.push(unexplained.map(root, 0.5 / root));
         rows.push(row);
     }
-    found
+    rows
+}
+
+/// The coordinates of correlations. Some are not finite unless the matrix is positive definite.
+pub fn coordinates(size: usize, correlations: &[f64]) -> Vec<f64> {
+    let rows = factor_of(size, 1.0, correlations);
+    let partial = |(row, column): (usize, usize)| {
+        let explained: f64 = rows[row][..column].iter().map(|x| x * x).sum();
+        (rows[row][column] / (1.0 - explained).sqrt()).atanh()
+    };
+    pairs(size).map(partial).collect()
 }

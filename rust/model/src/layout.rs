@@ -63,7 +63,7 @@ impl Layout {
         let ratios = (self.simplices.iter()).flat_map(|simplex| &simplex.entries[1..]);
         (self.free_scalars().map(|scalar| scalar.parameter))
             .chain(self.cuts.iter().chain(ratios).copied())
-            .chain(self.groups.iter().flat_map(Group::parameters))
+            .chain((self.groups.iter()).flat_map(|x| x.parameters().take(x.dimension())))
     }
 
     fn coordinate_of(&self, parameter: usize) -> Option<usize> {
@@ -117,12 +117,21 @@ impl Layout {
         }
     }
 
-    /// The position of given parameters, with all group effects and their correlations at zero.
+    /// The position of given parameters.
     pub fn unconstrain(&self, parameters: &[f64]) -> Vec<f64> {
         let free = self.free_scalars();
         let mut position: Vec<f64> = free
             .map(|scalar| (scalar.support).unconstrain(parameters[scalar.parameter], parameters))
             .collect();
+        let (mut of_groups, mut shifts) = (Vec::new(), Vec::new());
+        for group in &self.groups {
+            group.unconstrain(parameters, &mut of_groups, &mut shifts);
+        }
+        for (parameter, shift) in shifts {
+            if let Some(coordinate) = self.coordinate_of(parameter) {
+                position[coordinate] += shift;
+            }
+        }
         if let Some([major, minor]) = self.polar_coordinates() {
             position[minor] -= position[major];
             position[major] += 0.5 * (2.0 * position[minor]).exp().ln_1p();
@@ -135,7 +144,7 @@ impl Layout {
         for simplex in &self.simplices {
             position.extend(simplex.unconstrain(parameters));
         }
-        position.resize(self.dimension(), 0.0);
+        position.extend(of_groups);
         position
     }
 
@@ -187,7 +196,10 @@ impl Layout {
         for group in &self.groups {
             let own = &trace.coordinates[first..first + group.dimension()];
             let log_prior = group.constrain(trace.tape, own, &mut trace.parameters, &mut shifts);
-            trace.log_prior = trace.log_prior + log_prior;
+            trace.add(
+                Some(log_prior),
+                !group.is_integrated || group.effects[0].sd.is_penalty,
+            );
             first += group.dimension();
         }
         shifts

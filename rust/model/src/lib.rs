@@ -5,17 +5,23 @@
 //! two into the density that optimisers and samplers see.
 
 pub mod correlation;
+mod expansion;
 mod groups;
+mod laplace;
 mod layout;
+mod patterned;
 mod posterior;
 mod predictor;
 mod prior;
 mod simplex;
 mod support;
 
+pub use expansion::{Expansion, Features};
 pub use groups::{Effect, Group};
+pub use laplace::{Conditional, Laplace};
 pub use layout::{Difference, Layout, Scalar};
-pub use posterior::Posterior;
+pub use patterned::{Patterned, derivatives};
+pub use posterior::{Flat, Posterior};
 pub use predictor::Predictor;
 pub use prior::{Link, Prior, Walls};
 pub use simplex::Simplex;

@@ -99,3 +99,21 @@ impl<L: Density> Density for Posterior<L> {
         f64::NEG_INFINITY
     }
 }
+
+/// The likelihood of no data, for so many parameters.
+pub struct Flat(pub usize);
+
+impl Density for Flat {
+    type Workspace = ();
+
+    fn dimension(&self) -> usize {
+        self.0
+    }
+
+    fn workspace(&self) {}
+
+    fn log_density(&self, _: &[f64], gradient: &mut [f64], (): &mut ()) -> f64 {
+        gradient.fill(0.0);
+        0.0
+    }
+}

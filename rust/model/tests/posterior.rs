@@ -124,6 +124,7 @@ fn everything() -> Layout {
         groups: vec![Group {
             effects: vec![effect(10, 16), effect(11, 18), effect(12, 20)],
             correlations: vec![13, 14, 15],
+            is_integrated: false,
         }],
         differences: vec![Difference {
             between: [Some(1), None],
@@ -197,8 +198,8 @@ proptest! {
     }
 
     #[test]
-    fn positions_survive_the_way_back(position in prop::collection::vec(-2.0..2.0, 8)) {
-        let layout = Layout { groups: Vec::new(), ..everything() };
+    fn positions_survive_the_way_back(position in prop::collection::vec(-2.0..2.0, everything().dimension())) {
+        let layout = everything();
         let back = layout.unconstrain(&constrain(&layout, &position));
         prop_assert!(back.iter().zip(&position).all(|(a, b)| (a - b).abs() < 1e-9));
     }

@@ -1,6 +1,6 @@
 //! The log-likelihood of a set of records.
 
-use phenomolt_model::ModelError;
+use phenomolt_model::{ModelError, Patterned, Predictor};
 use phenomolt_numerics::{Density, vector};
 
 use crate::animals::{self, Animals};
@@ -86,6 +86,38 @@ impl Density for Likelihood {
     }
 }
 
+impl Patterned for Likelihood {
+    fn pattern_count(&self) -> usize {
+        self.model.pattern_count
+    }
+
+    fn predictors(&self) -> Vec<(&Predictor, f64)> {
+        let model = &self.model;
+        vec![
+            (&model.duration, 0.01),
+            (&model.start, 0.01),
+            (&model.sd, 0.001),
+        ]
+    }
+
+    fn shifted(
+        &self,
+        parameters: &[f64],
+        shifts: &[f64],
+        gradient: &mut [f64],
+        slopes: &mut [f64],
+        work: &mut Workspace,
+    ) -> f64 {
+        let total = self.differentiate(parameters, shifts, gradient, work);
+        let adjoints = &work.adjoints;
+        let by_predictor = [&adjoints.duration, &adjoints.start, &adjoints.sd];
+        for (slope, adjoint) in slopes.iter_mut().zip(by_predictor.into_iter().flatten()) {
+            *slope = *adjoint;
+        }
+        total
+    }
+}
+
 impl Likelihood {
     pub fn new(model: Model, records: &Records) -> Result<Self, ModelError> {
         model.validate()?;
@@ -114,6 +146,17 @@ impl Likelihood {
         self.unit_count
     }
 
+    /// Roughly the microseconds that a gradient takes. Choices that rest on it are repeatable.
+    pub fn cost(&self) -> f64 {
+        let of_terms = match &self.terms {
+            Terms::Exact {
+                singles, animals, ..
+            } => singles.cost() + animals.cost(),
+            Terms::Levels(terms) => terms.cost(),
+        };
+        of_terms + 0.005 * self.model.pattern_count as f64
+    }
+
     pub fn workspace(&self) -> Workspace {
         Workspace {
             population: Population::zeros(self.model.pattern_count),
@@ -128,9 +171,19 @@ impl Likelihood {
     ///
     /// Impossible parameters give negative infinity and a zero gradient.
     pub fn evaluate(&self, parameters: &[f64], gradient: &mut [f64], work: &mut Workspace) -> f64 {
+        self.differentiate(parameters, &[], gradient, work)
+    }
+
+    fn differentiate(
+        &self,
+        parameters: &[f64],
+        shifts: &[f64],
+        gradient: &mut [f64],
+        work: &mut Workspace,
+    ) -> f64 {
         gradient.fill(0.0);
         work.adjoints.clear();
-        let total = self.run(parameters, gradient, &mut [], &mut [], work);
+        let total = self.run(parameters, shifts, gradient, &mut [], &mut [], work);
         if total.is_finite() && gradient.iter().all(|slope| slope.is_finite()) {
             return total;
         }
@@ -141,7 +194,7 @@ impl Likelihood {
     /// Overwrites `values` with the log-likelihood of each unit.
     pub fn pointwise(&self, parameters: &[f64], values: &mut [f64], work: &mut Workspace) {
         values.fill(0.0);
-        if self.run(parameters, &mut [], values, &mut [], work) == f64::NEG_INFINITY {
+        if self.run(parameters, &[], &mut [], values, &mut [], work) == f64::NEG_INFINITY {
             values.fill(f64::NEG_INFINITY);
         }
     }
@@ -150,12 +203,13 @@ impl Likelihood {
     /// Units that are not animals get NaN.
     pub fn animal_starts(&self, parameters: &[f64], starts: &mut [[f64; 2]], work: &mut Workspace) {
         starts.fill([f64::NAN; 2]);
-        self.run(parameters, &mut [], &mut [], starts, work);
+        self.run(parameters, &[], &mut [], &mut [], starts, work);
     }
 
     fn run(
         &self,
         parameters: &[f64],
+        shifts: &[f64],
         gradient: &mut [f64],
         pointwise: &mut [f64],
         starts: &mut [[f64; 2]],
@@ -172,7 +226,7 @@ impl Likelihood {
         vector::widest(
             #[inline(always)]
             || {
-                if !population.update(model, parameters) {
+                if !population.update_shifted(model, parameters, shifts) {
                     return f64::NEG_INFINITY;
                 }
                 match &self.terms {

@@ -55,6 +55,12 @@ impl Population {
     /// Sets the timing from the parameters, and says whether it is possible.
     #[inline(always)]
     pub fn update(&mut self, model: &Model, parameters: &[f64]) -> bool {
+        self.update_shifted(model, parameters, &[])
+    }
+
+    /// `shifts`, if there are any, are added to the durations, the starts and the log SDs in turn.
+    #[inline(always)]
+    pub fn update_shifted(&mut self, model: &Model, parameters: &[f64], shifts: &[f64]) -> bool {
         for (predictor, values) in [
             (&model.start, &mut self.start),
             (&model.duration, &mut self.duration),
@@ -68,6 +74,13 @@ impl Population {
             // Finite differences at the boundary step to a negative sd, and must get numbers.
             model.sd.evaluate(sd.abs().ln(), parameters, &mut self.sd);
             vector::exp(&mut self.sd);
+        }
+        if let Some((of_days, of_log_sds)) = shifts.split_at_checked(2 * self.sd.len()) {
+            let days = self.duration.iter_mut().chain(&mut self.start);
+            days.zip(of_days).for_each(|(day, shift)| *day += shift);
+            for (sd, shift) in self.sd.iter_mut().zip(of_log_sds).filter(|x| *x.1 != 0.0) {
+                *sd *= shift.exp();
+            }
         }
         let mut possible = (sd > 0.0)
             & all_within(&self.start, -FARTHEST)

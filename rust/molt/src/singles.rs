@@ -125,6 +125,13 @@ impl Singles {
         }
     }
 
+    pub fn cost(&self) -> f64 {
+        let blocks = self.cells.iter().flat_map(|(_, blocks)| blocks);
+        let cells: usize = blocks.map(|cells| cells.days.len()).sum();
+        let scores: usize = self.scores.iter().map(|scores| scores.days.len()).sum();
+        0.01 * (cells + scores) as f64
+    }
+
     #[inline(always)]
     pub fn add_to(
         &self,

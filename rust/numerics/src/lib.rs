@@ -2,9 +2,12 @@
 
 pub mod density;
 pub mod lanes;
+pub mod matrix;
 pub mod normal;
 pub mod quadrature;
+pub mod slices;
 pub mod special;
+pub mod spline;
 pub mod tape;
 pub mod vector;
 

@@ -127,8 +127,8 @@ class _Classes:
         members = self._merged((place == np.arange(last + 1)[:, None]).astype(np.float32))
         is_unscored = seen.is_active & ~seen.is_scored & (seen.kind != SUSPENDED)
         for is_vague, classes in (
-            (is_unscored & (len(self._edges) > 2), np.arange(len(members))[self.active]),
-            ((seen.kind == INACTIVE) & (not self._fit.variant.lumped), np.array([0, -1])),
+            (is_unscored & (len(self._edges) > 2), list(range(len(members))[self.active])),
+            ((seen.kind == INACTIVE) & (not self._fit.variant.lumped), [0, len(members) - 1]),
         ):
             if len(vague := np.flatnonzero(is_vague)):
                 chances = self.probabilities(self._fit.uncertainty.centre, rows[vague])

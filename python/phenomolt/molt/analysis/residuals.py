@@ -11,7 +11,6 @@ from phenomolt.molt.density.native import FIRST_STAGE, SUSPENDED
 from phenomolt.molt.density.observations import number_rows
 from phenomolt.molt.density.timing import Recording, stage_edges, timing_at
 from phenomolt.parallel import map_blocks
-from phenomolt.records.calendar import YEAR
 from phenomolt.records.records import NEW, OLD
 
 # Beyond this, a probability near 1 has no digits left.
@@ -32,12 +31,6 @@ def caught_like(fit: MoltEstimates, values: Floats, rows: Integers) -> MoltDistr
 def recording_of(fit: MoltEstimates) -> Recording:
     """The trajectory and the errors of recording, at the estimate."""
     return Recording.of(timing_of(fit, fit.uncertainty.centre, np.arange(1)))
-
-
-def share_of_stray_dates(fit: MoltEstimates, values: Floats) -> float:
-    """For one draw: the share of stage dates that could be any day of the year around the molt."""
-    odds = float(fit.parameters.named(values[0]).get("stray_active", 0))
-    return odds / (1 + odds)
 
 
 def alike(fit: MoltEstimates, rows: Integers) -> tuple[Numbers, Numbers]:
@@ -110,9 +103,7 @@ def _ranks(fit: MoltEstimates, rows: Integers, chances: Floats) -> Floats:
     distribution, seen = caught_like(fit, fit.uncertainty.centre, rows), fit.observations.take(rows)
     if fit.has_stage_dates:
         # The share of animals that reach this score later than this one did.
-        later = distribution.up_to(fit.records["score"].gather(rows).to_numpy())[0]
-        if_stray = np.clip(0.5 - (seen.day - fit.observations.day.mean()) / YEAR, 0, 1)
-        return later + (if_stray - later) * share_of_stray_dates(fit, fit.uncertainty.centre)
+        return distribution.up_to(fit.records["score"].gather(rows).to_numpy())[0]
     old, new, suspended = distribution.old[0], distribution.new[0], distribution.suspended[0]
     lower, upper = (distribution.up_to(end)[0] for end in score_range(fit, rows))
     begun = np.where(

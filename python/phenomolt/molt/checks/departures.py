@@ -8,11 +8,10 @@ import numpy as np
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import Citation, Finding
 from phenomolt.inference import maximize
-from phenomolt.modeling.target import Peak
 from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.native import SEEN_ONCE, SUSPENDED, TRUSTED
-from phenomolt.molt.density.target import MoltPeak, molt_target
+from phenomolt.molt.density.target import MoltPeak, retargeted
 from phenomolt.text import plural
 
 # A gap from steady progress, as a share of the duration, that is worth a description.
@@ -20,7 +19,10 @@ _VISIBLE_BEND = 0.03
 
 
 def describe_departures(model: Model, peak: MoltPeak) -> Iterator[Finding]:
-    if (levels := model.variant.levels) is None:
+    levels = model.variant.levels
+    if not (levels and levels.suspension):
+        yield from _suspension_ignored(model)
+    if levels is None:
         return
     if levels.strays:
         yield _strays(model, peak.values)
@@ -110,13 +112,26 @@ def _suspension(model: Model, values: Floats) -> Finding:
     )
 
 
+def _suspension_ignored(model: Model) -> Iterator[Finding]:
+    table = model.records.table
+    if "suspended" in table.columns and len(rows := table["row"].filter(table["suspended"])):
+        yield Finding(
+            "suspended_molt",
+            f"Molt may be suspended in {plural(len(rows), 'record')} with old and new feathers but "
+            "none growing",
+            "They are scored as they stand. Set `exclude_suspended` to leave them out, or use "
+            "type='auto', which allows for them.",
+            severity="note",
+            cited=Citation.of(rows),
+        )
+
+
 def _equal_catchability(model: Model, peak: MoltPeak) -> Iterator[Finding]:
     """The maximum with every capture weight at 1, as the published models assume."""
     parameters, mode = model.parameters, peak.mode
     held = [replace(parameters.items[at], fixed=0.0) for at in parameters.weights]
     likelihood = replace(model.plain, parameters=parameters.changed(held))
-    information = peak.target.geometry.information
-    target = molt_target(likelihood, bayesian=peak.target.bayesian, information=information)
+    target = retargeted(peak.target, likelihood)
     is_held = np.isin(peak.target.layout.parameters_by_coordinate, parameters.weights)
     if not is_held.any() or is_held.all():
         return
@@ -128,9 +143,8 @@ def _equal_catchability(model: Model, peak: MoltPeak) -> Iterator[Finding]:
         flat_directions=mode.flat_directions[:, ~is_held],
     )
     start = mode.position[~is_held] - follow @ mode.position[is_held]
-    named = parameters.named(
-        Peak(target, maximize(target.density, start, near=near, curvature=False)).values[0]
-    )
+    top = maximize(target.density, start, near=near, curvature=False, rough=True)
+    named = parameters.named(target.values(top.position))
     advice = "The interval allows for molting animals being easier or harder to catch than others."
     if not model.variant.recaptures:
         advice += " Ring numbers (id) would narrow it."

@@ -51,6 +51,12 @@ def standard_errors(peak: MoltPeak) -> tuple[dict[str, float], list[Finding]]:
             errors[name] = 0.0
             message = "duration_sd is at its lower bound of 0: durations show no variation."
             findings.append(Finding("duration_sd_at_bound", message, severity="note"))
+        elif item.role is Role.GROUP_SD and lower == 0 and value < _ON_BOUND * item.scale:
+            errors[name] = 0.0
+            message = (
+                f"{name} is at its lower bound of 0: its levels differ no more than by chance."
+            )
+            findings.append(Finding("group_sd_at_bound", message, severity="note"))
         elif min(value - lower, upper - value) < _ON_BOUND:
             bounded.append(name)
         elif _is_absurd(item, value, errors[name], parameters):

@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from phenomolt import _core
 from phenomolt.arrays import Floats, Integers, Numbers
+from phenomolt.modeling.expansion import Features
 from phenomolt.modeling.native import Predictor
 from phenomolt.molt.density import native
+from phenomolt.molt.density.features import molt_features
 from phenomolt.molt.density.native import SEEN_ONCE, Observations
 from phenomolt.molt.density.observations import as_modelled, repeated_animals
 from phenomolt.molt.spec.parameters import MoltParameters
@@ -66,6 +68,38 @@ class Likelihood:
         """Log-likelihoods, with all constants, and their gradients."""
         results = self.core.evaluate(np.atleast_2d(np.asarray(values, dtype=float)))
         return results[:, 0], results[:, 1:]
+
+    def totals(self, values: Floats) -> Floats:
+        """The log-likelihoods alone, which take half as long."""
+        return self.core.pointwise(values)[:, 0]
+
+    @property
+    def cost(self) -> float:
+        """Roughly the microseconds that a gradient takes."""
+        return self.core.cost
+
+    @cached_property
+    def features(self) -> Features:
+        return molt_features(self.parameters)
+
+    def derivatives(self, values: Floats, steps: Floats) -> tuple[Floats, Floats] | None:
+        """The gradient and the Hessian. The last are kept, as a sampler asks for them again."""
+        key = values.tobytes() + steps.tobytes()
+        if key not in (known := self._derivatives):
+            known.clear()
+            known[key] = self.core.derivatives(values, steps)
+        return known[key]
+
+    @cached_property
+    def _derivatives(self) -> dict[bytes, tuple[Floats, Floats] | None]:
+        return {}
+
+    def effect_modes(self, layout: _core.Layout, values: Floats) -> tuple[Floats, Floats]:
+        results = self.core.effect_modes(layout, values)
+        return results[:, 0], results[:, 1:]
+
+    def effect_covariance(self, layout: _core.Layout, values: Floats, diagonal: bool) -> Floats:
+        return self.core.effect_covariance(layout, values, diagonal)[0]
 
     def timing(self, values: Floats) -> _core.MoltTiming:
         """By draw and pattern."""

@@ -38,6 +38,13 @@ def molt_target(
     return Target(likelihood, parameters, geometry, bayesian)
 
 
+def retargeted(target: MoltTarget, likelihood: Likelihood) -> MoltTarget:
+    """The target of a changed likelihood, which treats group effects as this one does."""
+    geometry = target.geometry
+    changed = molt_target(likelihood, bayesian=target.bayesian, information=geometry.information)
+    return changed.integrating(geometry.integrated)
+
+
 def _tied_to_duration(parameters: MoltParameters, likelihood: Likelihood) -> dict[int, Call]:
     """The supports that keep every animal's duration positive."""
     duration, supports = parameters.regressions["duration"], {}

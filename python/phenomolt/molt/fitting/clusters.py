@@ -48,7 +48,7 @@ def measure_clustering(model: Model, peak: MoltPeak) -> Widening | None:
     """None if the model has no clusters, or nothing that they could widen."""
     if not (groupings := dict(_groupings(model))):
         return None
-    axes, directions = _axes(peak.covariance()[:, : model.parameters.timing_count])
+    axes, directions = _axes(peak.covariance(np.arange(model.parameters.timing_count)))
     if not len(axes):
         return None
     by_unit = model.likelihood.pointwise(peak.values + _STEP * np.vstack([directions, -directions]))

@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from phenomolt.arguments import require_choice
-from phenomolt.arrays import Floats
 from phenomolt.findings import DataError, Finding
 from phenomolt.modeling.estimation import Maximum, Sample, SamplingOptions, sample_posterior
+from phenomolt.modeling.expansion import FittedExpansion
 from phenomolt.modeling.parameters import require_numbers
 from phenomolt.molt.checks.departures import describe_departures
 from phenomolt.molt.checks.estimability import check_posterior, standard_errors
@@ -20,7 +18,6 @@ from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.target import MoltPeak
 from phenomolt.molt.fitting import clusters
 from phenomolt.molt.fitting.search import find_peak, settle
-from phenomolt.results.uncertainty import STEP, principal_axes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,10 +27,13 @@ class FittingOptions(SamplingOptions):
     Args:
         method: Sample the posterior, or maximise the likelihood.
         init: Starting values by parameter name, which are seldom needed.
+        exact: Make the sampler follow the likelihood itself. By default it follows a fast
+            expansion of a costly one, if a check against the likelihood allows that.
     """
 
     method: Literal["bayes", "ml"] = "bayes"
     init: Mapping[str, float] | None = None
+    exact: bool = False
 
     def __post_init__(self) -> None:
         SamplingOptions.__post_init__(self)
@@ -78,7 +78,7 @@ def _climb(model: Model, options: FittingOptions) -> tuple[Model, MoltPeak]:
     bayesian, guesses = options.method == "bayes", None
     if bayesian or model.variant.levels:
         # With levels, penalties make a maximum regular enough to estimate effort and smoothness at.
-        model, peak = settle(model, bayesian=bayesian)
+        model, peak = settle(model, bayesian=bayesian, rough=bayesian)
         if not options.init:
             return model, peak
         guesses = peak.values
@@ -90,31 +90,18 @@ def _climb(model: Model, options: FittingOptions) -> tuple[Model, MoltPeak]:
 
 
 def _maximum(peak: MoltPeak) -> tuple[Sample | Maximum, list[Finding]]:
-    (errors, findings), covariance = standard_errors(peak), peak.covariance()
+    errors, findings = standard_errors(peak)
     maximum = Maximum(
         values=peak.values[None],
         std_errors=errors,
-        covariance=covariance,
-        log_likelihood=float(peak.target.likelihood.evaluate(peak.values)[0][0]),
-        free_parameters=_effective_parameters(peak, covariance),
+        covariance=peak.covariance(),
+        log_likelihood=peak.log_likelihood(),
+        free_parameters=peak.effective_parameters(),
     )
     return maximum, findings
 
 
-def _effective_parameters(peak: MoltPeak, covariance: Floats) -> float:
-    """For AIC. A penalised parameter counts by the share of its information that the records give.
-
-    That is the trace of the covariance times the likelihood's curvature (Wood et al. 2016).
-    """
-    likelihood, free = peak.target.likelihood, len(peak.mode.position)
-    if not (likelihood.parameters.variant.levels or likelihood.parameters.groups):
-        return free
-    axes = principal_axes(covariance)
-    gradients = likelihood.evaluate(peak.values + STEP * np.insert(axes, 0, 0, axis=0))[1]
-    shares = ((gradients[0] - gradients[1:]) * axes).sum(axis=1) / STEP
-    return float(np.clip(np.nansum(shares) + len(peak.mode.flat_directions), 0, free))
-
-
 def _sample(peak: MoltPeak, options: FittingOptions) -> tuple[Sample | Maximum, list[Finding]]:
-    sample, findings = sample_posterior(peak, options)
+    stand_in = None if options.exact else FittedExpansion.about(peak)
+    sample, findings = sample_posterior(peak.unintegrated(), options, stand_in)
     return sample, [*findings, *check_posterior(peak.target.likelihood.parameters, sample.values)]

@@ -1,12 +1,23 @@
 """Finds a model's mode without any starting values from the user."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import polars as pl
 
 from phenomolt.arrays import Floats
-from phenomolt.inference import maximize
+from phenomolt.inference import Mode, maximize
+from phenomolt.inference.mode import secant_density
+from phenomolt.modeling.expansion import (
+    MOST_PARAMETERS,
+    SLIGHT_COST,
+    expanded_density,
+    is_worth_expanding,
+)
+from phenomolt.modeling.parameters import Role
 from phenomolt.modeling.priors import Prior
 from phenomolt.modeling.smoothing import estimate_smoothness
 from phenomolt.modeling.target import Peak
@@ -14,9 +25,9 @@ from phenomolt.molt.density.effort import estimate_effort
 from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.native import SEEN_ONCE
-from phenomolt.molt.density.observations import seasons_of
-from phenomolt.molt.density.target import MoltPeak, MoltTarget, molt_target, walks
-from phenomolt.molt.spec.parameters import LEAST_RESIDUAL_SD
+from phenomolt.molt.density.observations import number_rows, seasons_of
+from phenomolt.molt.density.target import MoltPeak, MoltTarget, molt_target, retargeted, walks
+from phenomolt.molt.spec.parameters import LEAST_RESIDUAL_SD, MoltParameters
 
 # Records enough for a first guess.
 _GUESS_RECORDS = 4000
@@ -25,20 +36,22 @@ _MANY_STRAYS = (
     {"swapped": 0.3, "stray_active": 0.01},
     {"stray_old": 0.1, "stray_new": 0.1, "stray_active": 0.01},
 )
+_FEW_EFFECTS = 100
 _MOST_ROUNDS = 6
 # The effort has settled when another round moves the mode by less than this many SDs.
 _SETTLED = 0.25
 
 
-def settle(model: Model, *, bayesian: bool = True) -> tuple[Model, MoltPeak]:
+def settle(model: Model, *, bayesian: bool = True, rough: bool = False) -> tuple[Model, MoltPeak]:
     """The mode, and the model with the effort and the smoothness there, if it has any.
 
-    They and the mode depend on each other, so they are estimated in turn.
+    They and the mode depend on each other, so they are estimated in turn. A `rough` mode is near
+    enough to start a sampler from.
     """
-    peak = find_peak(model.plain, bayesian=bayesian)
     is_smoothed = bool(model.variant.levels and model.parameters.smoothness)
     if not (model.variant.needs_effort or is_smoothed):
-        return model, peak
+        return model, find_peak(model.plain, bayesian=bayesian, rough=rough)
+    peak = _search(model.plain, bayesian=bayesian, rough=True)
     near, seasons = peak.mode, seasons_of(model.records)
     for _ in range(_MOST_ROUNDS):
         if is_smoothed:
@@ -47,20 +60,20 @@ def settle(model: Model, *, bayesian: bool = True) -> tuple[Model, MoltPeak]:
             model = model.with_parameters(replace(model.parameters, smoothness=smoothness))
         if model.variant.needs_effort:
             model = replace(model, effort=estimate_effort(model.plain, seasons, peak.values))
-        information, before = peak.target.geometry.information, peak.mode.position
-        target = molt_target(model.likelihood, bayesian=bayesian, information=information)
-        peak = Peak(target, maximize(target.density, before, near=near, curvature=False))
-        near = replace(near, position=peak.mode.position)
-        if (np.abs(peak.mode.position - before) <= _SETTLED * near.standard_errors()).all():
+        target, before = retargeted(peak.target, model.likelihood), peak.mode.position
+        top = maximize(target.density, before, near=near, curvature=False, rough=True)
+        peak, near = Peak(target, top), replace(near, position=top.position)
+        if (np.abs(top.position - before) <= _SETTLED * near.standard_errors()).all():
             break
-    return model, Peak(target, maximize(target.density, peak.mode.position, near=near))
+    return model, _finish(Peak(peak.target, near), rough)
 
 
 def peak_at(likelihood: Likelihood, maximum: Floats) -> MoltPeak:
     """The peak at a known maximum of the likelihood."""
     target = molt_target(likelihood, bayesian=False)
-    peak = Peak(target, maximize(target.density, target.positions(maximum)))
-    return _add_groups(peak) if likelihood.parameters.groups else peak
+    if likelihood.parameters.groups:
+        return find_peak(likelihood, guesses=maximum, bayesian=False)
+    return _climb(target, target.positions(maximum))
 
 
 def find_peak(
@@ -69,21 +82,109 @@ def find_peak(
     guesses: Floats | None = None,
     *,
     bayesian: bool = True,
+    rough: bool = False,
 ) -> MoltPeak:
-    """Group effects join the search last, once the rest has shown what scales they have."""
-    parameters, without_groups = likelihood.parameters, molt_target(likelihood, bayesian=bayesian)
+    """The mode of a likelihood as it is, without estimating effort or smoothness."""
+    is_joint = _has_few_effects(likelihood) and not bayesian and bool(likelihood.parameters.groups)
+    peak = _search(likelihood, init, guesses, bayesian=bayesian, rough=rough, examines=not is_joint)
+    return _finish(peak, rough) if is_joint else peak
+
+
+def _search(
+    likelihood: Likelihood,
+    init: Mapping[str, float] | None = None,
+    guesses: Floats | None = None,
+    *,
+    bayesian: bool,
+    rough: bool,
+    examines: bool = True,
+) -> MoltPeak:
+    """A simpler likelihood leads the way, and shows what scales the group effects have."""
+    parameters = likelihood.parameters
+    simple = likelihood if guesses is not None or init else _simplified(likelihood)
+    first = molt_target(simple, bayesian=bayesian)
     if guesses is None:
         guesses = first_guesses(likelihood)
-    starts = best_starts(without_groups, guesses)
+    starts = best_starts(first, guesses)
     if parameters.variant.recaptures == "published":
-        paced = _paced_guesses(likelihood, guesses[:1])
-        starts = np.concatenate([starts, without_groups.positions(paced)])
+        starts = np.concatenate([starts, first.positions(_paced_guesses(likelihood, guesses[:1]))])
     if init:
-        given = without_groups.positions(parameters.overlay(guesses[:1], init, "init"))
+        given = first.positions(parameters.overlay(guesses[:1], init, "init"))
         starts = np.concatenate([given, starts])
-    mode = maximize(without_groups.density, starts, curvature=not parameters.groups)
-    peak = Peak(without_groups, mode)
-    return _add_groups(peak) if parameters.groups else peak
+    if simple is likelihood and not parameters.groups:
+        return _climb(first, starts, rough=rough)
+
+    pilot = _climb(first, starts, rough=True)
+    values, information = pilot.values, None
+    if parameters.groups:
+        values, information = _guess_effects(likelihood, values)
+    target = molt_target(likelihood, bayesian=bayesian, information=information)
+    target = target.integrating(not _has_few_effects(likelihood))
+    near = pilot.carried_to(target, values)
+    if examines:
+        return _climb(target, near.position, near, rough=rough)
+    top = maximize(target.density, near.position, near=near, curvature=False, rough=True)
+    return Peak(target, replace(near, position=top.position))
+
+
+def _finish(guess: MoltPeak, rough: bool) -> MoltPeak:
+    """From a position and a covariance that are nearly right."""
+    if not guess.target.bayesian and _must_integrate(guess.target.likelihood.parameters):
+        guess = guess.integrated()
+    return _climb(guess.target, guess.mode.position, guess.mode, rough=rough)
+
+
+def _must_integrate(parameters: MoltParameters) -> bool:
+    """Whether a maximum needs Laplace's method in full.
+
+    Under penalties, a few group effects stay among the coordinates. Those are scaled so that the
+    joint maximum is nearly the same, at an eighth of the cost.
+    """
+    effects = len(parameters.positions(Role.GROUP_EFFECT))
+    return effects > (_FEW_EFFECTS if parameters.variant.is_flexible else 0)
+
+
+def _climb(
+    target: MoltTarget, starts: Floats, near: Mode | None = None, *, rough: bool = False
+) -> MoltPeak:
+    # A cheap likelihood loses nothing by climbing to the very top.
+    rough &= target.integrates or is_worth_expanding(target)
+    expand = partial(expanded_density, target)
+    if target.integrates and near and target.likelihood.parameters.variant.levels:
+        # Lattices leave ripples in the second derivatives, from which this density is made.
+        rough, expand = True, partial(secant_density, target.density, near.scales)
+    return Peak(target, maximize(target.density, starts, near=near, rough=rough, expand=expand))
+
+
+def _has_few_effects(likelihood: Likelihood) -> bool:
+    """Whether each can have a coordinate. Many are integrated out, even to find a posterior."""
+    return len(likelihood.parameters) <= MOST_PARAMETERS or not likelihood.parameters.groups
+
+
+def _simplified(likelihood: Likelihood) -> Likelihood:
+    """Without group effects, and without recaptures if they are costly but in the minority."""
+    parameters, seen, levels = (
+        likelihood.parameters,
+        likelihood.seen,
+        likelihood.parameters.variant.levels,
+    )
+    animal = likelihood.modelled.animal
+    are_few = animal is not None and np.mean(animal == SEEN_ONCE) > 0.5
+    if levels and not levels.stage_dates and are_few and likelihood.cost > SLIGHT_COST:
+        seen, residual = replace(seen, animal=None), parameters["residual_sd"]
+        # Only recaptures could tell it from the spread of starts.
+        assert residual.prior is not None
+        usual = max(levels.rough_duration / 25, 2 * residual.prior.lower)
+        held = replace(residual.prior, family="lognormal", arguments=(math.log(usual), 0.2))
+        parameters = parameters.changed([replace(residual, prior=held, is_penalty=True)])
+    elif not parameters.groups:
+        return likelihood
+    columns = [pl.Series(x) for predictor in likelihood.predictors for _, x in predictor.columns]
+    pooled, firsts = number_rows(columns, likelihood.pattern_count)
+    predictors = [replace(x, lookups=[]).take(firsts) for x in likelihood.predictors]
+    return Likelihood(
+        replace(seen, pattern=pooled[seen.pattern]), parameters, predictors, len(firsts)
+    )
 
 
 def best_starts(target: MoltTarget, guesses: Floats) -> Floats:
@@ -152,22 +253,38 @@ def _paced_guesses(likelihood: Likelihood, guess: Floats) -> Floats:
     return parameters.overlay(guess, paced, "init")
 
 
-def _add_groups(peak: MoltPeak) -> MoltPeak:
-    likelihood, values = peak.target.likelihood, peak.values
-    parameters = likelihood.parameters
+def _effect_slopes(likelihood: Likelihood, values: Floats) -> tuple[Floats, Floats]:
+    """For each group effect among the parameters, the likelihood's slope and its information."""
+    slopes, information = np.zeros((2, values.shape[1]))
+    for _, levels, typical in _effects(likelihood.parameters, values):
+        # Levels share no records, so one nudge to all of them gives the curvature of each.
+        nudged = np.repeat(values, 2, axis=0)
+        nudged[:, levels] += np.array([[-1e-3], [1e-3]]) * typical
+        before, after = likelihood.evaluate(nudged)[1][:, levels]
+        slopes[levels] = (before + after) / 2
+        information[levels] = np.maximum(before - after, 0) / (2e-3 * typical)
+    return slopes, information
+
+
+def _guess_effects(likelihood: Likelihood, values: Floats) -> tuple[Floats, Floats]:
+    """From values without group effects, values with them, and the effects' information."""
+    slopes, information = _effect_slopes(likelihood, values)
+    for sd, levels, typical in _effects(likelihood.parameters, values):
+        slope, known = slopes[levels], information[levels]
+        # Slopes vary by their information, and by its square times the effects' variance.
+        variance = np.sum(slope**2 - known) / max(np.sum(known**2), 1e-300)
+        values[:, sd] = np.clip(math.sqrt(max(variance, 0)), typical / 10, typical)
+        step = slope / (known + values[0, sd] ** -2)
+        values[:, levels] = np.clip(step, -2 * values[0, sd], 2 * values[0, sd])
+    if not np.isfinite(likelihood.totals(values)).all():
+        values[:, likelihood.parameters.positions(Role.GROUP_EFFECT)] = 0
+    return values, information
+
+
+def _effects(parameters: MoltParameters, values: Floats) -> Iterator[tuple[int, slice, float]]:
+    """Each group effect's SD and levels, and a large value for it."""
     sd = values[0, parameters.index["sd"]]
-    information = np.zeros(values.shape[1])
     for group in parameters.groups:
+        large = 1 if group.regression is parameters.regressions["sd"] else sd
         for effect, scale in enumerate(group.term.scales):
-            # Levels share no records, so one nudge to all of them gives the curvature of each.
-            levels, typical = (
-                group.levels(effect),
-                (1 if group.regression is parameters.regressions["sd"] else sd) / scale,
-            )
-            nudged = np.repeat(values, 2, axis=0)
-            nudged[:, levels] = np.array([[-1e-3], [1e-3]]) * typical
-            before, after = likelihood.evaluate(nudged)[1][:, levels]
-            information[levels] = np.maximum(before - after, 0) / (2e-3 * typical)
-            values[:, group.sds[effect]] = typical / 4
-    target = molt_target(likelihood, bayesian=peak.target.bayesian, information=information)
-    return Peak(target, maximize(target.density, target.positions(values)))
+            yield group.sds[effect], group.levels(effect), large / scale

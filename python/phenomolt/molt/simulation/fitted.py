@@ -7,14 +7,13 @@ import polars as pl
 
 from phenomolt.arguments import require_whole
 from phenomolt.arrays import Floats, Integers
-from phenomolt.molt.analysis.residuals import share_of_stray_dates
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.molt.density.native import SEEN_ONCE, SUSPENDED
 from phenomolt.molt.density.timing import Recording, stage_edges
-from phenomolt.records.calendar import YEAR
 from phenomolt.records.records import ACTIVE, INACTIVE, NEW, OLD, STATE, STATES
 
 _MOST_TRIES = 1000
+_YEAR = 365
 
 
 def simulate_fitted(fit: MoltEstimates, seed: int | None) -> pl.DataFrame:
@@ -23,8 +22,8 @@ def simulate_fitted(fit: MoltEstimates, seed: int | None) -> pl.DataFrame:
     draws = fit.result.values.reshape(-1, len(fit.parameters))
     values = draws[[rng.integers(len(draws))]]
     animals = _Animals.of(fit, values, rng)
-    columns = (_dates if fit.has_stage_dates else _captures)(fit, values, animals)
-    kept: list[str] = [name for name in ("row", "id", "season") if name in fit.records.columns]
+    columns = _dates(fit, animals) if fit.has_stage_dates else _captures(fit, values, animals)
+    kept = [name for name in ("row", "id", "season") if name in fit.records.columns]
     if "date" in fit.records.columns and not fit.has_stage_dates:
         kept.append("date")
     table = fit.records[kept].with_columns(**columns)
@@ -58,9 +57,7 @@ class _Animals:
         return cls(
             np.where(is_single, -1 - rows, animal),
             seen.day,
-            start=timing.start[0, seen.pattern],
-            duration=timing.duration[0, seen.pattern],
-            sd=timing.sd[0, seen.pattern],
+            *(x[0, seen.pattern] for x in (timing.start, timing.duration, timing.sd)),
             residual_sd=has_residual * named.get("residual_sd", 0.0),
             duration_sd=float(named.get("duration_sd", 0)),
             correlation=float(named.get("correlation", 0)),
@@ -155,11 +152,13 @@ def _captures(fit: MoltEstimates, values: Floats, animals: _Animals) -> dict[str
     return columns | ({"suspended": pl.Series(is_suspended)} if fit.has_suspension else {})
 
 
-def _dates(fit: MoltEstimates, values: Floats, animals: _Animals) -> dict[str, pl.Series]:
+def _dates(fit: MoltEstimates, animals: _Animals) -> dict[str, pl.Series]:
     recording, rng, score = animals.recording, animals.rng, fit.records["score"]
     owner = np.unique(animals.owner, return_inverse=True)[1]
     start, duration = animals.draw(np.arange(len(owner)), owner)
     day = start + duration * np.interp(score, recording.scores, recording.thresholds)
-    strays = rng.random(len(day)) < share_of_stray_dates(fit, values)
-    day[strays] = day.mean() + YEAR * (rng.random(strays.sum()) - 0.5)
+    # An old animal gives an active record only by straying.
+    stray_odds = recording.heights[1:-2, 0].sum()
+    strays = rng.random(len(day)) * (1 + stray_odds) < stray_odds
+    day[strays] = day.mean() + _YEAR * (rng.random(strays.sum()) - 0.5)
     return {"day": pl.Series(day.round()), "state": fit.records["state"], "score": score}

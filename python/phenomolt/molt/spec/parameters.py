@@ -126,7 +126,7 @@ def molt_parameters(
     items += _of_variant(variant)
     items += departures(variant)
     groups = [
-        add_group(items, regression, term, _GROUP_SD[part])
+        add_group(items, regression, term, _GROUP_SD[part], is_penalty=variant.is_flexible)
         for part, regression in regressions.items()
         for term in regression.design.groups
     ]

@@ -58,6 +58,11 @@ impl Accumulator<'_> {
 }
 
 impl Animals {
+    pub fn cost(&self) -> f64 {
+        let durations = if self.durations_vary { 15.0 } else { 1.0 };
+        0.04 * durations * (self.histories.len() + self.terms.len()) as f64
+    }
+
     pub fn add_to(
         &self,
         totals: &mut Accumulator,

@@ -100,7 +100,12 @@ pub(super) struct Design {
 }
 
 impl Design {
-    pub fn new(captures: &Captures, timings: &Timings) -> Result<Self, ModelError> {
+    /// Days of capture within the same `resolution` days count as one visit.
+    pub fn new(
+        captures: &Captures,
+        timings: &Timings,
+        resolution: f64,
+    ) -> Result<Self, ModelError> {
         let numbers = [captures.pattern, captures.animal, captures.season];
         let length = captures.day.len();
         require(
@@ -110,7 +115,7 @@ impl Design {
         let is_known = |&pattern: &u32| (pattern as usize) < timings.pattern_count;
         require(captures.pattern.iter().all(is_known), "patterns")?;
 
-        let seasons = visits_by_season(captures)?;
+        let seasons = visits_by_season(captures, resolution)?;
         let mut design = Self {
             strata: vec![Stratum::default(); BANDS * seasons.len()],
             seasons,
@@ -181,19 +186,21 @@ impl Design {
     }
 }
 
-/// Counts each season's captures by whole days.
-fn visits_by_season(captures: &Captures) -> Result<Vec<Season>, ModelError> {
+/// Counts each season's captures by spans of whole days, at their mean day.
+fn visits_by_season(captures: &Captures, span: f64) -> Result<Vec<Season>, ModelError> {
     let count = table_length(captures.season);
     require(count <= captures.season.len(), "seasons")?;
     let mut seasons = vec![Season::default(); count];
     let mut numberings: Vec<_> = seasons.iter().map(|_| Numbering::default()).collect();
     for (&season, day) in captures.season.iter().zip(captures.day) {
         let (visits, day) = (&mut seasons[season as usize].visits, day.round_ties_even());
-        let (visit, is_new) = numberings[season as usize].number(day as i64);
+        let (visit, is_new) = numberings[season as usize].number((day / span).floor() as i64);
         if is_new {
             visits.push(Visit { day, captures: 0.0 });
         }
-        visits[visit].captures += 1.0;
+        let visit = &mut visits[visit];
+        visit.captures += 1.0;
+        visit.day += (day - visit.day) / visit.captures;
     }
     Ok(seasons)
 }

@@ -12,21 +12,21 @@
 
 mod design;
 mod grid;
+mod rates;
 
 use std::borrow::Cow;
 
 use phenomolt_model::{ModelError, require};
-use phenomolt_numerics::normal::BLOCK;
 use phenomolt_numerics::vector;
 
-use crate::batch::{Batch, Moments};
-use crate::event::{Event, Shape};
 use crate::levels::Form;
 use crate::model::{Model, Weight};
+use crate::records::Numbering;
 use crate::timing::{Timing, Timings};
 pub use design::{Captures, capture_bands};
 use design::{Design, Season};
 use grid::Grid;
+use rates::{Animal, Curves, relative_captures};
 
 /// Λ is smoothed over this share of an SD, so that no detail falls between the grid's starts.
 const SMOOTHING: f64 = 0.25;
@@ -67,8 +67,20 @@ impl Effort {
             "parameter counts",
         )?;
         let model = &*with_edges_in_time(model, parameters)?;
-        let design = Design::new(captures, &Timings::new(model, parameters)?)?;
-        let here = offsets(&design, model, parameters)?;
+        // With levels, the starts are only known on a lattice.
+        let resolution = model
+            .levels
+            .as_ref()
+            .map_or(1.0, |x| (2.0 * x.step).max(1.0));
+        let design = Design::new(captures, &Timings::new(model, parameters)?, resolution)?;
+        let mut weights: Vec<(usize, f64)> = Vec::new();
+        for weight in &model.capture.weights {
+            if let Weight::Estimated(index) = *weight {
+                weights.push((index, WEIGHT_STEP * parameters[index].abs().max(1.0)));
+            }
+        }
+        let mut found = offsets(&design, model, parameters, &weights)?;
+        let here = found.remove(0);
         let by_pattern = |by_class: &dyn Fn(usize) -> f64| -> Vec<f64> {
             design
                 .pattern_classes
@@ -86,16 +98,12 @@ impl Effort {
 
         let intercepts = [&model.start, &model.duration, &model.sd];
         let intercepts = intercepts.map(|predictor| (predictor.intercept, TIMING_STEP));
-        let weights = (model.capture.weights.iter()).filter_map(|weight| match *weight {
-            Weight::Estimated(index) => {
-                Some((index, WEIGHT_STEP * parameters[index].abs().max(1.0)))
-            }
-            Weight::Zero | Weight::One => None,
-        });
-        for (index, step) in intercepts.into_iter().chain(weights) {
+        for (place, (index, step)) in intercepts.into_iter().enumerate() {
             let mut nudged = parameters.to_vec();
             nudged[index] += step;
-            let there = offsets(&design, model, &nudged)?;
+            found.insert(place, offsets(&design, model, &nudged, &[])?.remove(0));
+        }
+        for ((index, step), there) in intercepts.into_iter().chain(weights).zip(found) {
             let slopes = by_pattern(&|class| (there[class].start - here[class].start) / step);
             for (start, slope) in effort.start.iter_mut().zip(&slopes) {
                 *start -= slope * parameters[index];
@@ -124,81 +132,72 @@ fn with_edges_in_time<'m>(
     Ok(Cow::Owned(timed))
 }
 
-/// By class.
-fn offsets(design: &Design, model: &Model, parameters: &[f64]) -> Result<Vec<Offset>, ModelError> {
+/// By class: at these parameters, and then with each of some log weights moved by a step.
+fn offsets(
+    design: &Design,
+    model: &Model,
+    parameters: &[f64],
+    nudges: &[(usize, f64)],
+) -> Result<Vec<Vec<Offset>>, ModelError> {
     let patterns = Timings::new(model, parameters)?;
     let timings = design.class_timings(&patterns);
-    let grid = Grid::new(patterns.durations_vary());
-    let caught = Shape::of(Event::Caught, model);
-    let mut relative = vec![Vec::new(); timings.len()];
+    let (grid, weights) = (Grid::new(patterns.durations_vary()), &model.capture.weights);
+    let change = |&(index, step): &(usize, f64)| {
+        let pieces = (0..weights.len()).filter(|&piece| weights[piece] == Weight::Estimated(index));
+        (pieces.collect(), parameters[index].exp() * step.exp_m1())
+    };
+    let curves = Curves {
+        edges: &model.capture.edges,
+        weights: weights.iter().map(|x| x.value(parameters)).collect(),
+        changes: nudges.iter().map(change).collect(),
+    };
+    let mut relative = vec![vec![Vec::new(); timings.len()]; 1 + nudges.len()];
     for season in &design.seasons {
-        let animals =
-            (season.classes.iter()).flat_map(|&class| grid_moments(&grid, timings[class]));
-        let totals = relative_captures(
-            design,
-            season,
-            &grid,
-            animals.collect(),
-            &caught,
-            parameters,
-        );
-        for (&class, totals) in season.classes.iter().zip(totals.chunks(grid.len())) {
-            relative[class] = totals.to_vec();
+        let (animals, firsts) = season_animals(design, season, &grid, &timings);
+        let totals = relative_captures(&animals, &season.visits, &curves);
+        for (relative, totals) in relative.iter_mut().zip(totals) {
+            for (&class, &first) in season.classes.iter().zip(&firsts) {
+                relative[class] = totals[first..][..grid.len()].to_vec();
+            }
         }
     }
-    let (expected, weights) = expected_captures(design, &grid, &relative);
-    let offset = |class: usize| offset(&grid, timings[class], &expected[class], &weights[class]);
-    Ok((0..timings.len()).map(offset).collect())
+    let by_class = |relative: &Vec<Vec<f64>>| {
+        let (expected, weights) = expected_captures(design, &grid, relative);
+        let offset = |at: usize| offset(&grid, timings[at], &expected[at], &weights[at]);
+        (0..timings.len()).map(offset).collect()
+    };
+    Ok(relative.iter().map(by_class).collect())
 }
 
-/// For the animal at each point of the grid, on day 0.
-fn grid_moments(grid: &Grid, timing: Timing) -> impl Iterator<Item = Moments<f64>> {
-    let variability = timing.variability;
-    grid.points.iter().map(move |point| {
-        let duration = timing.duration + variability.extra_duration(point.later, point.longer);
-        Moments {
-            elapsed: -(timing.start + timing.sd * point.later),
-            duration: duration.max(SHORTEST_SHARE * timing.duration),
-            variance: variability.residual_sd.powi(2) + (SMOOTHING * timing.sd).powi(2),
-            covariance: 0.0,
-            duration_variance: 0.0,
-        }
-    })
-}
-
-/// Λ up to its level, for the `animals` on the grids of a season's classes. Each day's captures
-/// are shared out among them in proportion to their capture weights.
-fn relative_captures(
+/// The animals on the grids of a season's classes, and the first of each class.
+///
+/// Classes that differ only in how often they were caught share theirs.
+fn season_animals(
     design: &Design,
     season: &Season,
     grid: &Grid,
-    animals: Vec<Moments<f64>>,
-    caught: &Shape,
-    parameters: &[f64],
-) -> Vec<f64> {
-    let classes = season.classes.iter().map(|&class| &design.classes[class]);
-    let shares: Vec<f64> = classes
-        .flat_map(|class| (grid.weights.iter()).map(|weight| class.season_share * weight))
-        .collect();
-    let mut batch = Batch::new(false);
-    batch.select(caught, parameters);
-    let (mut totals, mut rates) = (vec![TINY; animals.len()], vec![0.0; animals.len()]);
-    for visit in &season.visits {
-        for (animals, rates) in animals.chunks(BLOCK).zip(rates.chunks_mut(BLOCK)) {
-            for (i, animal) in animals.iter().enumerate() {
-                let elapsed = animal.elapsed + visit.day;
-                batch.input.set(i, Moments { elapsed, ..*animal });
-            }
-            batch.evaluate_widest(caught, parameters, animals.len());
-            rates.copy_from_slice(&batch.values[..animals.len()]);
-        }
-        vector::exp(&mut rates);
-        let effort = visit.captures / vector::dot(&shares, &rates).max(TINY);
-        for (total, rate) in totals.iter_mut().zip(&rates) {
-            *total += effort * rate;
+    timings: &[Timing],
+) -> (Vec<Animal>, Vec<usize>) {
+    let (mut animals, mut firsts) = (Vec::new(), Vec::new());
+    let mut numbering = Numbering::default();
+    for &class in &season.classes {
+        let (timing, variability) = (timings[class], timings[class].variability);
+        let key = [timing.start, timing.duration, timing.sd].map(|x| (x * 1e9).round() as i64);
+        let (number, is_new) = numbering.number(key);
+        let animal = |point: &grid::Point| Animal {
+            start: timing.start + timing.sd * point.later,
+            duration: (timing.duration + variability.extra_duration(point.later, point.longer))
+                .max(SHORTEST_SHARE * timing.duration),
+            blur: variability.residual_sd.hypot(SMOOTHING * timing.sd),
+            share: 0.0,
+        };
+        animals.extend(grid.points.iter().filter(|_| is_new).map(animal));
+        firsts.push(number * grid.len());
+        for (animal, weight) in animals[number * grid.len()..].iter_mut().zip(&grid.weights) {
+            animal.share += design.classes[class].season_share * weight;
         }
     }
-    totals
+    (animals, firsts)
 }
 
 /// Λ on each class's grid, and where on that grid the class's animals lie.

@@ -6,7 +6,7 @@
 use std::array::from_fn;
 use std::collections::HashMap;
 
-use phenomolt_numerics::vector;
+use phenomolt_numerics::slices::Slices;
 
 use super::Levels;
 use super::form::Form;
@@ -18,10 +18,6 @@ use crate::likelihood::Accumulator;
 use crate::model::Model;
 use crate::population::Population;
 use crate::records::{Numbering, Owner, Records};
-
-/// Products of this many heights cannot underflow, and are then scaled up again.
-const RECORDS_AT_ONCE: usize = 8;
-const NEGLIGIBLE: f64 = 1e-100;
 
 /// Each record's day, and the row of its kind in the tables.
 type Entries = Vec<(Day, usize)>;
@@ -137,7 +133,8 @@ impl Histories {
         }
         let mut classes: Vec<Class> = classes.into_iter().map(|(class, ..)| class).collect();
         for class in &mut classes {
-            class.histories.sort_by_key(|history| history.owner.pattern);
+            // Neighbours then read the same parts of the tables.
+            (class.histories).sort_by_key(|history| (history.owner.pattern, history.caught[0].0));
         }
         Self {
             classes,
@@ -149,6 +146,18 @@ impl Histories {
             clock,
             stage_dates: levels.stage_dates,
         }
+    }
+
+    pub fn cost(&self) -> f64 {
+        let of_class = |class: &Class| {
+            let records: usize = (class
+                .histories
+                .iter()
+                .map(|x| x.caught.len() * (1 + x.outcomes.len())))
+            .sum();
+            8.0 + class.by_pattern().count() as f64 + 0.035 * records as f64
+        };
+        self.classes.iter().map(of_class).sum::<f64>() * self.nodes.shares.len() as f64
     }
 
     /// Says whether the lattices are small enough to be summed.
@@ -264,62 +273,39 @@ impl History {
 }
 
 impl Products {
+    #[inline(always)]
+    fn slices<'a>(offsets: &'a [usize], tables: &Tables, starts: &Starts) -> Slices<'a> {
+        Slices {
+            offsets,
+            row_length: starts.length * LANES,
+            stride: tables.node_stride,
+        }
+    }
+
     /// Adds the derivatives of so many times the log of the sum.
     #[inline(always)]
     fn hand_back(&self, times: f64, tables: &mut Tables, starts: &mut Starts) {
-        let factor = times / self.sum;
-        add_scaled(&mut starts.adjoints, &self.terms, factor);
-        for (node, terms) in self.terms.chunks(starts.length).enumerate() {
-            for offset in &self.offsets {
-                let adjoints = &mut tables.adjoints[node * tables.node_stride + offset..];
-                add_scaled(adjoints.as_chunks_mut().0, terms, factor);
-            }
-        }
+        Self::slices(&self.offsets, tables, starts).hand_back(
+            times / self.sum,
+            self.terms.as_flattened(),
+            starts.adjoints.as_flattened_mut(),
+            &mut tables.adjoints,
+        );
     }
 
     /// Returns the log of the sum. `terms` and `sum` keep only a multiple of theirs.
     #[inline(always)]
     fn multiply(&mut self, entries: &Entries, tables: &Tables, starts: &Starts) -> f64 {
+        let offset = |&(day, row): &(Day, usize)| tables.offset(row, day, starts.first);
         self.offsets.clear();
-        (self.offsets).extend(
-            entries
-                .iter()
-                .map(|&(day, row)| tables.offset(row, day, starts.first)),
+        self.offsets.extend(entries.iter().map(offset));
+        self.terms.resize(starts.shares.len(), [0.0; LANES]);
+        let (sum, log) = Self::slices(&self.offsets, tables, starts).multiply(
+            starts.shares.as_flattened(),
+            &tables.values,
+            self.terms.as_flattened_mut(),
         );
-        self.terms.clone_from(&starts.shares);
-        let (mut sum, mut log_scale) = (1.0_f64, 0.0);
-        for (round, offsets) in self.offsets.chunks(RECORDS_AT_ONCE).enumerate() {
-            if round > 0 {
-                log_scale += sum.ln();
-                let scale = 1.0 / sum;
-                for product in self.terms.as_flattened_mut() {
-                    *product = if *product * scale > NEGLIGIBLE {
-                        *product * scale
-                    } else {
-                        0.0
-                    };
-                }
-            }
-            for (node, products) in self.terms.chunks_mut(starts.length).enumerate() {
-                for offset in offsets {
-                    let heights = tables.values[node * tables.node_stride + offset..]
-                        .as_chunks::<LANES>()
-                        .0;
-                    for (product, height) in products.iter_mut().zip(heights) {
-                        *product = from_fn(|i| product[i] * height[i]);
-                    }
-                }
-            }
-            sum = vector::sum(self.terms.as_flattened());
-        }
         self.sum = sum;
-        sum.ln() + log_scale
-    }
-}
-
-#[inline(always)]
-fn add_scaled(totals: &mut [Lanes], terms: &[Lanes], factor: f64) {
-    for (total, term) in totals.iter_mut().zip(terms) {
-        *total = from_fn(|i| total[i] + factor * term[i]);
+        log
     }
 }

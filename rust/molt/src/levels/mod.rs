@@ -9,7 +9,9 @@
 //! `form` turns parameters into thresholds, heights and the shape of the starts. `occasions` and
 //! `histories` take those means for single records and for animals.
 
+mod chances;
 mod form;
+mod grid;
 mod histories;
 mod kinds;
 mod occasions;
@@ -134,10 +136,14 @@ impl Terms {
     pub fn new(records: &Records, model: &Model, levels: &Levels) -> Self {
         let kinds = kinds::of_records(records, model, levels);
         Self {
-            occasions: Occasions::new(records, &kinds, levels),
+            occasions: Occasions::new(records, &kinds, model, levels),
             histories: Histories::new(records, &kinds, model, levels),
             has_trusted: records.has_trusted(),
         }
+    }
+
+    pub fn cost(&self) -> f64 {
+        20.0 + self.occasions.cost() + self.histories.cost()
     }
 
     /// Says whether the parameters are possible.

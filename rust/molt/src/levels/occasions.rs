@@ -1,54 +1,64 @@
 //! Records that stand alone, counted by pattern, day and kind.
 
-use phenomolt_numerics::vector;
+use std::array::from_fn;
+
+use phenomolt_model::Predictor;
 
 use super::Levels;
+use super::chances::{Chances, Setting};
 use super::form::Form;
-use super::kinds::Kinds;
-use super::shares::{Days, LANES, Lanes, Shares};
+use super::grid::{self, Grid};
+use super::shares::{Days, LANES, Lanes};
 use crate::likelihood::Accumulator;
+use crate::model::Model;
 use crate::population::Population;
 use crate::records::{Numbering, Records, key};
 
-/// Equal records of one occasion. Its denominator is a cell with minus their total count.
-struct Cell {
-    lane: u8,
-    kind: u8,
-    unit: u32,
-    count: f64,
-    /// The place of that denominator among the block's cells.
-    denominator: u32,
+/// Equal records. `row` is the place of their kind among those of their class.
+pub(super) struct Cell {
+    pub row: u8,
+    pub unit: u32,
+    pub count: f64,
 }
 
-/// Up to `LANES` occasions, each a pattern on a day. Spare lanes repeat the last.
-struct Block {
-    patterns: [u32; LANES],
-    days: Lanes,
+/// A pattern on a day.
+pub(super) struct Occasion {
+    pub pattern: usize,
+    pub day: f64,
+    cells: std::ops::Range<usize>,
+}
+
+/// Occasions in the order of their days, since neighbours have the same thresholds out of reach.
+#[derive(Default)]
+pub(super) struct Class {
+    pub kinds: Vec<u8>,
+    pub occasions: Vec<Occasion>,
     cells: Vec<Cell>,
+    /// Only occasions that share their duration and the formula's SD can share a grid.
+    is_alike: bool,
 }
 
 pub(super) struct Occasions {
-    blocks: Vec<Block>,
+    classes: Vec<Class>,
 }
 
 #[derive(Default)]
 pub(super) struct Workspace {
-    shares: Shares,
-    by_level: Vec<Lanes>,
-    /// By cell, without and with the lasting strays.
-    means: Vec<f64>,
-    wholes: Vec<f64>,
-    logs: Vec<f64>,
+    chances: Chances,
+    grid: grid::Workspace,
+    /// The kinds in one block of occasions, and their counts.
+    kinds: Vec<u8>,
+    counts: Vec<Lanes>,
 }
 
-/// Records that are alike, before they are put in blocks.
+/// Records that are alike, before they are put in classes.
 struct Tally {
     row: usize,
     count: f64,
 }
 
 impl Occasions {
-    pub fn new(records: &Records, kinds: &[usize], levels: &Levels) -> Self {
+    pub fn new(records: &Records, kinds: &[usize], model: &Model, levels: &Levels) -> Self {
         let (mut numbering, mut tallies) = (Numbering::default(), Vec::<Tally>::new());
         for row in (0..kinds.len()).filter(|&row| !levels.stage_dates && records.is_single(row)) {
             let count = records.count(row);
@@ -58,46 +68,49 @@ impl Occasions {
             }
         }
         let occasion = |tally: &Tally| (records.pattern[tally.row], records.day[tally.row]);
-        // Neighbours in time have the same thresholds out of reach.
         tallies.sort_by(|a, b| {
             let (a, b) = (occasion(a), occasion(b));
             a.1.total_cmp(&b.1).then(a.0.cmp(&b.0))
         });
-        let occasions: Vec<&[Tally]> = tallies
-            .chunk_by(|a, b| occasion(a) == occasion(b))
-            .collect();
-
-        let caught = Kinds::of(levels).caught as u8;
-        let block = |occasions: &[&[Tally]]| {
-            let mut cells = Vec::new();
-            for (lane, tallies) in occasions.iter().enumerate() {
-                let denominator = cells.len() as u32;
-                let cell = |kind, unit, count| Cell {
-                    lane: lane as u8,
-                    kind,
+        let by_occasion = || tallies.chunk_by(|a, b| occasion(a) == occasion(b));
+        // Errors of interpolation cancel in a sum, but would show in the values of single units.
+        let patterns = by_occasion().map(|tallies| occasion(&tallies[0]).0 as usize);
+        let (of_pattern, mut classes) =
+            classify(model, patterns.filter(|_| records.unit.is_none()));
+        for tallies in by_occasion() {
+            let (pattern, day) = occasion(&tallies[0]);
+            let class = &mut classes[of_pattern[pattern as usize]];
+            let first = class.cells.len();
+            for &Tally { row, count } in tallies {
+                let (unit, row) = (
+                    records.owner(row).unit,
+                    place_of(&mut class.kinds, kinds[row] as u8),
+                );
+                class.cells.push(Cell {
+                    row: row as u8,
                     unit,
                     count,
-                    denominator,
-                };
-                cells.push(cell(
-                    caught,
-                    0,
-                    -tallies.iter().map(|x| x.count).sum::<f64>(),
-                ));
-                for &Tally { row, count } in *tallies {
-                    cells.push(cell(kinds[row] as u8, records.owner(row).unit, count));
-                }
+                });
             }
-            let lane = |lane: usize| occasion(&occasions[lane.min(occasions.len() - 1)][0]);
-            Block {
-                patterns: std::array::from_fn(|i| lane(i).0),
-                days: std::array::from_fn(|i| lane(i).1),
-                cells,
-            }
-        };
-        Self {
-            blocks: occasions.chunks(LANES).map(block).collect(),
+            class.occasions.push(Occasion {
+                pattern: pattern as usize,
+                day,
+                cells: first..class.cells.len(),
+            });
         }
+        Self { classes }
+    }
+
+    pub fn cost(&self) -> f64 {
+        let of_class = |class: &Class| {
+            let most = if class.is_alike {
+                grid::USUAL_NODES
+            } else {
+                usize::MAX
+            };
+            0.4 * class.occasions.len().min(most) as f64 + 0.015 * class.cells.len() as f64
+        };
+        self.classes.iter().map(of_class).sum()
     }
 
     #[inline(always)]
@@ -110,92 +123,122 @@ impl Occasions {
         work: &mut Workspace,
     ) {
         let variability = population.variability();
-        for block in &self.blocks {
-            let patterns = block.patterns.map(|pattern| pattern as usize);
-            let days = Days {
-                elapsed: std::array::from_fn(|i| block.days[i] - population.start[patterns[i]]),
-                duration: patterns.map(|pattern| population.duration[pattern]),
-                sd: patterns.map(|pattern| population.sd[pattern]),
-            };
-            work.shares.evaluate(form, &days, variability);
-            block.add_values(totals, form, work);
-            if !totals.differentiates() {
-                continue;
+        let setting = Setting { form, variability };
+        for class in &self.classes {
+            match class
+                .is_alike
+                .then(|| Grid::new(class, setting, population))
+            {
+                Some(Some(grid)) => grid.add_to(totals, slopes, &mut work.chances, &mut work.grid),
+                _ => {
+                    for block in class.occasions.chunks(LANES) {
+                        class.add_block(block, totals, setting, slopes, population, work);
+                    }
+                }
             }
-            block.differentiate_heights(form, slopes, work);
-            let (by_days, by_variability) =
-                (work.shares).differentiate(form, &days, variability, &work.by_level, slopes);
-            let adjoints = &mut *totals.adjoints;
-            for (lane, &pattern) in patterns.iter().enumerate() {
-                adjoints.start[pattern] -= by_days.elapsed[lane];
-                adjoints.duration[pattern] += by_days.duration[lane];
-                adjoints.sd[pattern] += by_days.sd[lane];
-            }
-            adjoints.residual_sd += by_variability.residual_sd;
-            adjoints.duration_sd += by_variability.duration_sd;
-            adjoints.correlation += by_variability.correlation;
         }
+        work.chances.finish(slopes);
     }
 }
 
-impl Block {
+/// Each pattern's class, and the empty classes. The first takes whatever is too rare for a grid.
+fn classify(model: &Model, occasions: impl Iterator<Item = usize>) -> (Vec<usize>, Vec<Class>) {
+    let (mut of_pattern, mut classes) = (vec![0; model.pattern_count], vec![Class::default()]);
+    // Group effects need each pattern's own slopes, which a grid has only for the start.
+    if !(model.duration.lookups.is_empty() && model.sd.lookups.is_empty()) {
+        return (of_pattern, classes);
+    }
+    let formula = Predictor {
+        offset: None,
+        ..model.sd.clone()
+    };
+    let (mut numbering, mut counts) = (Numbering::default(), vec![0; model.pattern_count]);
+    for (pattern, class) in of_pattern.iter_mut().enumerate() {
+        let timing = (
+            model.duration.signature(pattern),
+            formula.signature(pattern),
+        );
+        *class = numbering.number(timing).0;
+    }
+    occasions.for_each(|pattern| counts[of_pattern[pattern]] += 1);
+    for count in &mut counts {
+        let is_common = *count >= grid::LEAST_OCCASIONS;
+        *count = usize::from(is_common) * classes.len();
+        classes.extend(is_common.then(|| Class {
+            is_alike: true,
+            ..Class::default()
+        }));
+    }
+    (
+        of_pattern.into_iter().map(|class| counts[class]).collect(),
+        classes,
+    )
+}
+
+#[inline(always)]
+fn place_of(kinds: &mut Vec<u8>, kind: u8) -> usize {
+    kinds
+        .iter()
+        .position(|&other| other == kind)
+        .unwrap_or_else(|| {
+            kinds.push(kind);
+            kinds.len() - 1
+        })
+}
+
+impl Class {
     #[inline(always)]
-    fn add_values(&self, totals: &mut Accumulator, form: &Form<f64>, work: &mut Workspace) {
-        work.means.clear();
-        work.means.extend(self.cells.iter().map(|cell| {
-            let (kind, lane) = (usize::from(cell.kind), usize::from(cell.lane) % LANES);
-            let heights = &form.heights[kind];
-            let above =
-                (heights.above.iter()).map(|&(level, x)| x * work.shares.levels[level][lane]);
-            heights.floor + above.sum::<f64>()
-        }));
-        work.wholes.clear();
-        (work.wholes).extend(self.cells.iter().zip(&work.means).map(|(cell, mean)| {
-            mean + form.lasting_odds(cell.kind.into()) * work.means[cell.denominator as usize]
-        }));
-        work.logs.clone_from(&work.wholes);
-        vector::ln(&mut work.logs);
-        for (place, (cell, log)) in self.cells.iter().zip(&work.logs).enumerate() {
-            if place != cell.denominator as usize {
-                totals.add(
-                    cell.unit,
-                    cell.count * (log - work.logs[cell.denominator as usize]),
-                );
-            }
-        }
+    pub fn cells(&self, occasion: &Occasion) -> &[Cell] {
+        &self.cells[occasion.cells.clone()]
     }
 
-    /// Fills `by_level`.
+    /// Up to `LANES` occasions. Spare lanes repeat the last, and count for nothing.
     #[inline(always)]
-    fn differentiate_heights(
+    fn add_block(
         &self,
-        form: &Form<f64>,
+        block: &[Occasion],
+        totals: &mut Accumulator,
+        setting: Setting,
         slopes: &mut Form<f64>,
+        population: &Population,
         work: &mut Workspace,
     ) {
-        work.by_level.clear();
-        work.by_level.resize(work.shares.levels.len(), [0.0; LANES]);
-        // Backwards, so that a denominator has heard from its cells.
-        let mut through_strays = 0.0;
-        for (place, cell) in self.cells.iter().enumerate().rev() {
-            let (kind, lane) = (usize::from(cell.kind), usize::from(cell.lane) % LANES);
-            let (mut by_mean, caught) =
-                (cell.count / work.wholes[place], cell.denominator as usize);
-            through_strays += by_mean * form.lasting_odds(kind);
-            for (slope, suits) in (slopes.lasting.iter_mut()).zip(form.kinds.suits_lasting(kind)) {
-                *slope += f64::from(suits) * by_mean * work.means[caught];
+        let mut places = [u8::MAX; 256];
+        work.kinds.clear();
+        work.counts.clear();
+        for (lane, occasion) in block.iter().enumerate() {
+            for cell in self.cells(occasion) {
+                let place = &mut places[usize::from(cell.row)];
+                if *place == u8::MAX {
+                    *place = work.kinds.len() as u8;
+                    work.kinds.push(self.kinds[usize::from(cell.row)]);
+                    work.counts.push([0.0; LANES]);
+                }
+                work.counts[usize::from(*place)][lane] += cell.count;
             }
-            if place == caught {
-                by_mean += std::mem::take(&mut through_strays);
+        }
+        let at = |lane: usize| &block[lane.min(block.len() - 1)];
+        let days = Days {
+            elapsed: from_fn(|i| at(i).day - population.start[at(i).pattern]),
+            duration: from_fn(|i| population.duration[at(i).pattern]),
+            sd: from_fn(|i| population.sd[at(i).pattern]),
+        };
+        work.chances.evaluate(setting, &days, &work.kinds);
+        for (lane, occasion) in block.iter().enumerate() {
+            for cell in self.cells(occasion) {
+                let log = work.chances.logs[usize::from(places[usize::from(cell.row)])][lane];
+                totals.add(cell.unit, cell.count * log);
             }
-            let by_heights = &mut slopes.heights[kind];
-            by_heights.floor += by_mean;
-            for (&(level, height), slope) in
-                form.heights[kind].above.iter().zip(&mut by_heights.above)
-            {
-                slope.1 += by_mean * work.shares.levels[level][lane];
-                work.by_level[level][lane] += by_mean * height;
-            }
+        }
+        if !totals.differentiates() {
+            return;
+        }
+        let (counted, adjoints) = ((&work.kinds[..], &work.counts[..]), &mut *totals.adjoints);
+        let by_days = (work.chances).differentiate(setting, &days, counted, slopes, adjoints);
+        for (lane, &Occasion { pattern, .. }) in block.iter().enumerate() {
+            adjoints.start[pattern] -= by_days.elapsed[lane];
+            adjoints.duration[pattern] += by_days.duration[lane];
+            adjoints.sd[pattern] += by_days.sd[lane];
         }
     }
 }

@@ -14,6 +14,8 @@ use crate::population::Population;
 
 /// This is taken off every share, so that shares reach zero before the lattice ends.
 const LEAST_SHARE: f64 = 1e-9;
+/// So many SDs from its mean, a bell is lost in the rounding of the least share.
+const BELL_REACH: f64 = 8.0;
 const MOST_STARTS: f64 = 20_000.0;
 
 /// Deviates of the duration, evenly spaced, with a mean of 0 and a variance of 1.
@@ -58,7 +60,8 @@ pub(super) struct Starts {
     pub shares: Vec<Lanes>,
     pub adjoints: Vec<Lanes>,
     bells: Vec<Bell>,
-    /// By bell and start.
+    /// For each bell, the chunks of starts that it reaches, and its heights at them.
+    spans: Vec<std::ops::Range<usize>>,
     heights: Vec<Lanes>,
 }
 
@@ -128,30 +131,36 @@ impl Starts {
         self.bells.clear();
         self.bells.extend(spread.bells());
         self.heights.clear();
-        for bell in &self.bells {
-            let curvature = -0.5 / (bell.sd * bell.sd);
-            for chunk in 0..self.length {
-                let days = self.days(chunk, spread.step);
-                self.heights
-                    .push(days.map(|day| curvature * (day - bell.mean).powi(2)));
-            }
-        }
-        vector::exp(self.heights.as_flattened_mut());
+        self.spans.clear();
         self.shares.clear();
         (self.shares).resize(
             self.bells.len() / COMPONENTS * self.length,
             [-LEAST_SHARE; LANES],
         );
-        for (number, (bell, heights)) in self
-            .bells
-            .iter()
-            .zip(self.heights.chunks(self.length))
-            .enumerate()
-        {
-            let shares = &mut self.shares[number / COMPONENTS * self.length..];
-            for (share, height) in shares.iter_mut().zip(heights) {
+        for (number, bell) in self.bells.iter().enumerate() {
+            let chunk_of =
+                |day: f64| positive(day / spread.step - self.first as f64) as usize / LANES;
+            let [first, last] =
+                [-BELL_REACH, BELL_REACH].map(|z| chunk_of(bell.mean + z * bell.sd));
+            let span = first.min(self.length)..(last + 1).min(self.length);
+            // From one chunk to the next a bell changes by a ratio, which changes by a constant.
+            let stride = LANES as f64 * spread.step / bell.sd;
+            let z = self
+                .days(span.start, spread.step)
+                .map(|day| (day - bell.mean) / bell.sd);
+            let mut logs = [
+                z.map(|z| -0.5 * z * z),
+                z.map(|z| -stride * (z + 0.5 * stride)),
+            ];
+            vector::exp(logs.as_flattened_mut());
+            let ([mut height, mut ratio], decay) = (logs, (-stride * stride).exp());
+            for share in &mut self.shares[number / COMPONENTS * self.length..][span.clone()] {
                 *share = from_fn(|i| share[i] + bell.peak * height[i]);
+                self.heights.push(height);
+                height = from_fn(|i| height[i] * ratio[i]);
+                ratio = from_fn(|i| ratio[i] * decay);
             }
+            self.spans.push(span);
         }
         for share in &mut self.shares {
             *share = share.map(positive);
@@ -190,27 +199,23 @@ impl Starts {
         }
         let (form, pattern, own_sd) = (spread.form, spread.pattern, spread.own_sd());
         let (mut by_own_sd, mut by_along) = (0.0, 0.0);
-        for (number, (bell, heights)) in self
-            .bells
-            .iter()
-            .zip(self.heights.chunks(self.length))
-            .enumerate()
-        {
+        let mut heights = self.heights.iter();
+        for (number, (bell, span)) in self.bells.iter().zip(&self.spans).enumerate() {
             let (node, c) = (number / COMPONENTS, number % COMPONENTS);
             let [mut zeroth, mut first, mut second] = [[0.0; LANES]; 3];
             let inverse_sd = 1.0 / bell.sd;
-            for (chunk, (height, adjoint)) in heights
-                .iter()
-                .zip(&self.adjoints[node * self.length..])
-                .enumerate()
-            {
-                let z = self
-                    .days(chunk, spread.step)
-                    .map(|day| (day - bell.mean) * inverse_sd);
-                zeroth = from_fn(|i| zeroth[i] + height[i] * adjoint[i]);
-                first = from_fn(|i| first[i] + height[i] * adjoint[i] * z[i]);
-                second = from_fn(|i| second[i] + height[i] * adjoint[i] * (z[i] * z[i] - 1.0));
+            let stride = LANES as f64 * spread.step * inverse_sd;
+            let days = self.days(span.start, spread.step);
+            let mut z: Lanes = from_fn(|i| (days[i] - bell.mean) * inverse_sd);
+            let own = &self.adjoints[node * self.length..][span.clone()];
+            for (adjoint, height) in own.iter().zip(&mut heights) {
+                let term: Lanes = from_fn(|i| height[i] * adjoint[i]);
+                zeroth = from_fn(|i| zeroth[i] + term[i]);
+                first = from_fn(|i| first[i] + term[i] * z[i]);
+                second = from_fn(|i| second[i] + term[i] * z[i] * z[i]);
+                z = from_fn(|i| z[i] + stride);
             }
+            second = from_fn(|i| second[i] - zeroth[i]);
             let [by_mean, by_sd] =
                 [first, second].map(|x| vector::sum(&x) * bell.peak * inverse_sd);
             let variance = own_sd * own_sd * form.variances[c];

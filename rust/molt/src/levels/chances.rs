@@ -1,0 +1,122 @@
+//! The log probability of each kind of single record, for a few days and timings at once.
+
+use std::array::from_fn;
+
+use phenomolt_numerics::vector;
+
+use super::form::Form;
+use super::shares::{Days, LANES, Lanes, Shares};
+use crate::population::Population;
+use crate::timing::Variability;
+
+#[derive(Default)]
+pub(super) struct Chances {
+    /// For each kind that was asked for.
+    pub logs: Vec<Lanes>,
+    chances: Vec<Lanes>,
+    /// One over the mean height of being caught at all.
+    scale: Lanes,
+    shares: Shares,
+    by_level: Vec<Lanes>,
+    /// By kind: derivatives in its heights and then its floor, whose lanes `finish` adds up.
+    by_height: Vec<Vec<Lanes>>,
+}
+
+/// What is the same for all days and patterns.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub form: &'a Form<f64>,
+    pub variability: Variability,
+}
+
+impl Chances {
+    #[inline(always)]
+    fn mean_height(&self, form: &Form<f64>, kind: usize) -> Lanes {
+        let mut mean = [form.heights[kind].floor; LANES];
+        for &(level, height) in &form.heights[kind].above {
+            let shares = &self.shares.levels[level];
+            mean = from_fn(|i| mean[i] + height * shares[i]);
+        }
+        mean
+    }
+
+    #[inline(always)]
+    pub fn evaluate(&mut self, setting: Setting, days: &Days, kinds: &[u8]) {
+        let form = setting.form;
+        self.shares.evaluate(form, days, setting.variability);
+        let caught = self.mean_height(form, form.kinds.caught);
+        self.scale = from_fn(|i| 1.0 / caught[i]);
+        let genuine = 1.0 / (1.0 + form.lasting_odds(form.kinds.caught));
+        self.chances.clear();
+        for kind in kinds.iter().map(|&kind| usize::from(kind)) {
+            let (mean, lasting) = (self.mean_height(form, kind), form.lasting_odds(kind));
+            (self.chances).push(from_fn(|i| (mean[i] * self.scale[i] + lasting) * genuine));
+        }
+        self.logs.clone_from(&self.chances);
+        vector::ln(self.logs.as_flattened_mut());
+    }
+
+    /// After `evaluate`, differentiates the logs times their `counts`, and returns the derivatives
+    /// in `days`. Those in the heights wait for `finish`.
+    #[inline(always)]
+    pub fn differentiate(
+        &mut self,
+        setting: Setting,
+        days: &Days,
+        (kinds, counts): (&[u8], &[Lanes]),
+        slopes: &mut Form<f64>,
+        adjoints: &mut Population,
+    ) -> Days {
+        let form = setting.form;
+        self.by_level.clear();
+        self.by_level.resize(self.shares.levels.len(), [0.0; LANES]);
+        self.by_height.resize(form.heights.len(), Vec::new());
+        let genuine = 1.0 / (1.0 + form.lasting_odds(form.kinds.caught));
+        let mut by_caught = [0.0; LANES];
+        for (place, (&kind, count)) in kinds.iter().zip(counts).enumerate() {
+            let (kind, chance) = (usize::from(kind), self.chances[place]);
+            let by_odds: Lanes = from_fn(|i| count[i] * genuine / chance[i]);
+            let lasting = form.lasting_odds(kind);
+            by_caught =
+                from_fn(|i| by_caught[i] - (count[i] - by_odds[i] * lasting) * self.scale[i]);
+            for (slope, suits) in slopes
+                .lasting
+                .iter_mut()
+                .zip(form.kinds.suits_lasting(kind))
+            {
+                *slope += f64::from(suits) * vector::sum(&by_odds) - genuine * vector::sum(count);
+            }
+            self.hand_back(form, kind, from_fn(|i| by_odds[i] * self.scale[i]));
+        }
+        self.hand_back(form, form.kinds.caught, by_caught);
+        let (by_days, by_variability) =
+            (self.shares).differentiate(form, days, setting.variability, &self.by_level, slopes);
+        adjoints.residual_sd += by_variability.residual_sd;
+        adjoints.duration_sd += by_variability.duration_sd;
+        adjoints.correlation += by_variability.correlation;
+        by_days
+    }
+
+    #[inline(always)]
+    fn hand_back(&mut self, form: &Form<f64>, kind: usize, by_mean: Lanes) {
+        let (above, totals) = (&form.heights[kind].above, &mut self.by_height[kind]);
+        totals.resize(above.len() + 1, [0.0; LANES]);
+        for (&(level, height), total) in above.iter().zip(totals.iter_mut()) {
+            let (shares, by_level) = (&self.shares.levels[level], &mut self.by_level[level]);
+            *total = from_fn(|i| total[i] + by_mean[i] * shares[i]);
+            *by_level = from_fn(|i| by_level[i] + by_mean[i] * height);
+        }
+        let floor = &mut totals[above.len()];
+        *floor = from_fn(|i| floor[i] + by_mean[i]);
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self, slopes: &mut Form<f64>) {
+        for (totals, heights) in self.by_height.iter_mut().zip(&mut slopes.heights) {
+            let own = heights.above.iter_mut().map(|x| &mut x.1);
+            for (total, slope) in totals.drain(..).zip(own.chain([&mut heights.floor])) {
+                *slope += vector::sum(&total);
+            }
+        }
+    }
+}
