@@ -177,3 +177,54 @@ def test_the_estimate_under_equal_catchability_is_that_fit(ringing):
     equal = fit_world(ringing, table, capture="equal")
     assert float(words[-2]) == pytest.approx(row(equal, "duration")["estimate"], abs=0.3)
     assert float(words[-5]) == pytest.approx(row(equal, "start")["estimate"], abs=0.3)
+
+
+def test_blank_clusters_lose_no_records_and_too_few_are_named():
+    table = steady(400, covariates={"site": [*"abcde", None], "sex": ["F", "M"]})
+    fit = fit_days(table, clusters=["site", "sex"])
+    assert len(fit.records) == 400
+    assert "too few levels of sex" in finding(fit, "clustering").message
+
+
+def test_chance_alone_widens_little():
+    ratios = []
+    for seed in range(12):
+        table = steady(400, seed, covariates={"year": range(2001, 2007), "sex": ["F", "M"]})
+        plain, clustered = (
+            row(fit_days(table, type=2, season="year", start="sex", clusters=x), "start:sex[T.M]")
+            for x in (False, True)
+        )
+        ratios.append(clustered["std_error"] / plain["std_error"])
+    assert 1 <= np.mean(ratios) < 1.25, "Student's t for six clusters would be 1.31"
+
+
+def test_a_maximum_predicts_an_unseen_season():
+    table = steady(1500, covariates={"year": range(2001, 2009)}, group_sd={"start:year": 5})
+    fit = fit_days(table, season="year")
+    unseen = fit.predict({"season": 2030}).row(0, named=True)
+    typical, spread = row(fit, "start"), row(fit, "start:sd(1|season)")["estimate"]
+    assert unseen["estimate"] == pytest.approx(typical["estimate"])
+    assert unseen["std_error"] == pytest.approx(np.hypot(typical["std_error"], spread), rel=1e-3)
+
+
+@pytest.mark.parametrize("fault", ["odd scores", "missing rows"])
+def test_imperfect_stage_dates_are_still_stage_dates(ringing, fault):
+    table, truth = ringing.simulate("stage_dates", seed=1, records=180)
+    if fault == "odd scores":
+        table = table.with_columns(table["score"].scatter([60, 90], [0.3, 0.55]))
+    else:
+        table = table.sample(fraction=0.75, seed=1)
+    fit = fit_world(ringing, table, id="ring")
+    assert fit.variant.levels.stage_dates
+    assert row(fit, "duration")["estimate"] == pytest.approx(truth.duration, abs=5)
+
+
+def test_mostly_strays_is_a_warning(ringing):
+    table, _ = ringing.simulate("ideal", seed=1, juveniles=0.6)
+    assert finding(fit_world(ringing, table), "many_strays").severity == "warning"
+
+
+def test_a_small_fixed_residual_cannot_beat_the_free_one():
+    table = steady(400, population=200, residual_sd=2)
+    free, held = (fit_days(table, id="id", fixed=x) for x in (None, {"residual_sd": 0.4}))
+    assert held.log_likelihood < free.log_likelihood

@@ -53,6 +53,7 @@ def _read_model(source: Source, options: ModelOptions) -> Model:
         specification.columns,
         specification.keeps_unscored,
         specification.label_columns,
+        specification.optional_columns,
     )
     return build(records, specification)
 

@@ -27,14 +27,15 @@ def prepare(
     covariates: Sequence[str] = (),
     keep_unscored: bool = False,
     labels: Collection[str] = (),
+    optional: Collection[str] = (),
 ) -> Records:
     """Read and clean a table.
 
     With `keep_unscored`, a wing that has both a growing feather and one of unknown age becomes an
     active record without a score. Otherwise it is left out. `labels` are those `covariates` that
-    name levels or groups, and measure nothing.
+    name levels or groups, and measure nothing. In the `optional` ones, blank is a level.
     """
-    return clean(load(source, options, covariates), covariates, keep_unscored, labels)
+    return clean(load(source, options, covariates), covariates, keep_unscored, labels, optional)
 
 
 def clean(
@@ -42,11 +43,12 @@ def clean(
     covariates: Sequence[str] = (),
     keep_unscored: bool = False,
     labels: Collection[str] = (),
+    optional: Collection[str] = (),
 ) -> Records:
     ledger, progress, timing = judge_rows(loaded, keep_unscored)
     if timing.before_new_year is not None and loaded.columns.keys() >= {"id", "season"}:
         loaded = _with_years_as_seasons(loaded, timing.before_new_year, ledger)
-    columns = _covariate_columns(loaded, covariates, timing, ledger)
+    columns = _covariate_columns(loaded, covariates, optional, timing, ledger)
     if loaded.options.subsample is not None:
         _subsample(progress, timing.days, loaded.options.subsample, ledger)
     _require_records(ledger)
@@ -151,7 +153,11 @@ def _require_records(ledger: Ledger) -> None:
 
 
 def _covariate_columns(
-    loaded: Loaded, names: Sequence[str], timing: SeasonDays, ledger: Ledger
+    loaded: Loaded,
+    names: Sequence[str],
+    optional: Collection[str],
+    timing: SeasonDays,
+    ledger: Ledger,
 ) -> dict[str, pl.Series]:
     columns = {
         name: loaded.named[name] if name in loaded.named else season_column(loaded, timing)
@@ -162,6 +168,8 @@ def _covariate_columns(
             "own_season_column",
             "`season` is the table's own column, not the one derived from the dates.",
         )
+    for name in optional:
+        columns[name] = columns[name].cast(pl.String).fill_null("(blank)")
     for name, column in columns.items():
         ledger.drop(~filled(column), f"blank {name}")
         if column.dtype.is_float():

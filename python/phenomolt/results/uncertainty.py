@@ -1,6 +1,6 @@
 """Estimates and intervals for any function of the parameters, from draws or from a maximum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -76,6 +76,13 @@ class Delta:
 
     def thinned(self, count: int) -> "Delta":
         return self
+
+    def with_deviates(self, count: int) -> tuple["Delta", Floats]:
+        """With axes for so many independent standard normals, and their values at its points."""
+        wider = replace(self, axes=np.pad(self.axes, ((0, count), (0, 0))))
+        axes = np.pad(np.eye(count), ((len(self.axes), 0), (0, 0)))
+        normals = Delta(np.zeros((1, count)), axes, np.zeros((len(self.flat), count)), np.inf)
+        return wider, normals.points
 
     def slopes(self, values: Floats) -> Floats:
         """(axis, quantity): the change in each quantity along each axis."""

@@ -21,7 +21,7 @@ from phenomolt.molt.density.observations import number_rows
 from phenomolt.molt.density.timing import stage_edges, timing_at
 from phenomolt.molt.spec.parameters import MoltParameters
 from phenomolt.parallel import map_blocks
-from phenomolt.results.uncertainty import statistics_frame
+from phenomolt.results.uncertainty import Delta, statistics_frame
 
 MAX_ROWS = 50_000_000
 _DRAWS_FOR_A_MAXIMUM = 4000
@@ -52,12 +52,14 @@ class _Rows:
     caught: bool
 
     def evaluator(
-        self, fit: MoltEstimates, values: Floats
+        self, fit: MoltEstimates, values: Floats, deviates: Floats | None = None
     ) -> Callable[[Integers], dict[str, Floats]]:
         """A function from some of the rows to each quantity, as (draws, rows)."""
         parameters = fit.parameters
         if self.group_effects:
-            parameters, values = scenarios.with_group_effects(parameters, values, self.covariates)
+            parameters, values = scenarios.with_group_effects(
+                parameters, values, self.covariates, deviates
+            )
         else:
             parameters = replace(parameters, groups=[])
 
@@ -176,8 +178,11 @@ def _stages(
 
 def _summarize(fit: MoltEstimates, request: _Rows, level: float) -> tuple[list[str], Floats]:
     """The quantities' names, and their statistics by (statistic, quantity, row)."""
-    uncertainty = fit.uncertainty
-    evaluate = request.evaluator(fit, uncertainty.points)
+    uncertainty, deviates = fit.uncertainty, None
+    if isinstance(uncertainty, Delta):
+        count = sum(len(group.sds) for group in fit.parameters.groups)
+        uncertainty, deviates = uncertainty.with_deviates(count)
+    evaluate = request.evaluator(fit, uncertainty.points, deviates)
 
     def block(rows: Integers) -> dict[str, Floats]:
         return {

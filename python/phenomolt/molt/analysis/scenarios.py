@@ -164,11 +164,15 @@ def read_scores(scores: Any) -> Floats:
 
 
 def with_group_effects(
-    parameters: MoltParameters, values: Floats, covariates: pl.DataFrame
+    parameters: MoltParameters, values: Floats, covariates: pl.DataFrame, deviates: Floats | None
 ) -> tuple[MoltParameters, Floats]:
-    """Keep the group terms whose columns are present, and draw effects for their unseen levels."""
+    """Keep the group terms whose columns are present, and add effects for their unseen levels.
+
+    Those are drawn, unless `deviates` gives them in SDs, with a column for each group SD.
+    """
     groups, rng = [], np.random.default_rng(0)
-    for group in parameters.groups:
+    ends = np.cumsum([len(group.sds) for group in parameters.groups])
+    for group, end in zip(parameters.groups, ends, strict=True):
         if not set(group.term.columns) <= set(covariates.columns):
             continue
         groups.append(group)
@@ -178,18 +182,20 @@ def with_group_effects(
             firsts = [values.shape[1] + len(unseen) * effect for effect in range(len(group.sds))]
             term = replace(group.term, levels=unseen)
             groups.append(replace(group, term=term, firsts=firsts))
-            values = np.hstack([values, _draw_effects(group, values, len(unseen), rng)])
+            if deviates is None:
+                own = rng.standard_normal((len(values), len(group.sds), len(unseen)))
+            else:
+                own = deviates[:, end - len(group.sds) : end, None].repeat(len(unseen), axis=2)
+            values = np.hstack([values, _effects(group, values, own)])
     return replace(parameters, groups=groups), values
 
 
-def _draw_effects(
-    group: GroupEffects, values: Floats, levels: int, rng: np.random.Generator
-) -> Floats:
+def _effects(group: GroupEffects, values: Floats, deviates: Floats) -> Floats:
     size = len(group.sds)
     correlations = np.tile(np.eye(size), (len(values), 1, 1))
     correlations[:, *np.tril_indices(size, -1)] = values[:, group.correlations]
     factor = np.linalg.cholesky(correlations + 1e-9 * np.eye(size)) * values[:, group.sds, None]
-    return (factor @ rng.standard_normal((len(values), size, levels))).reshape(len(values), -1)
+    return (factor @ deviates).reshape(len(values), -1)
 
 
 def _fixed_columns(fit: MoltEstimates) -> tuple[str, ...]:

@@ -16,13 +16,12 @@ from phenomolt.text import plural
 
 # A gap from steady progress, as a share of the duration, that is worth a description.
 _VISIBLE_BEND = 0.03
+# With a larger share, which records are the strays is itself in doubt.
+_MOST_STRAYS = 0.25
 
 
 def describe_departures(model: Model, peak: MoltPeak) -> Iterator[Finding]:
-    levels = model.variant.levels
-    if not (levels and levels.suspension):
-        yield from _suspension_ignored(model)
-    if levels is None:
+    if (levels := model.variant.levels) is None:
         return
     if levels.strays:
         yield _strays(model, peak.values)
@@ -69,14 +68,26 @@ def _strays(model: Model, values: Floats) -> Finding:
     found = np.flatnonzero(stray_chances(model.likelihood, values))
     if not len(found):
         return Finding("strays", "No record looks stray.", severity="note")
+    cited, share = (
+        Citation.of(model.records.table["row"].gather(found)),
+        len(found) / len(model.records),
+    )
+    if share > _MOST_STRAYS:
+        return Finding(
+            "many_strays",
+            f"{share:.0%} of the records do not fit one molt, so the timing rests on the others",
+            "Look at the plot. If old and new cannot be told apart, use lumped=True; if some "
+            "animals are not in this molt, leave them out with where.",
+            cited=cited,
+        )
     several = "s look" if len(found) > 1 else " looks"
     return Finding(
         "strays",
-        f"{len(found):,} record{several} stray ({len(found) / len(model.records):.1%}), and hardly "
+        f"{len(found):,} record{several} stray ({share:.1%}), and hardly "
         f"count{'s' * (len(found) == 1)} towards the timing",
         "Juveniles, mistyped dates and misread rings give such records.",
         severity="note",
-        cited=Citation.of(model.records.table["row"].gather(found)),
+        cited=cited,
     )
 
 
@@ -110,20 +121,6 @@ def _suspension(model: Model, values: Floats) -> Finding:
         severity="note",
         cited=Citation.of(rows),
     )
-
-
-def _suspension_ignored(model: Model) -> Iterator[Finding]:
-    table = model.records.table
-    if "suspended" in table.columns and len(rows := table["row"].filter(table["suspended"])):
-        yield Finding(
-            "suspended_molt",
-            f"Molt may be suspended in {plural(len(rows), 'record')} with old and new feathers but "
-            "none growing",
-            "They are scored as they stand. Set `exclude_suspended` to leave them out, or use "
-            "type='auto', which allows for them.",
-            severity="note",
-            cited=Citation.of(rows),
-        )
 
 
 def _equal_catchability(model: Model, peak: MoltPeak) -> Iterator[Finding]:

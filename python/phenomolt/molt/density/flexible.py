@@ -27,6 +27,8 @@ _MOST_STAGE_DATES = 30
 _STEPS_IN_A_MOLT = 40
 # Scales for a log ratio of capture weights, and molting records to each old or new one.
 _USUAL_JUMP, _LARGEST_JUMP, _SCARCE = 0.6, 4.0, 3.0
+# In days. It can follow the least residual_sd that a user may ask for.
+_FINE_STEP = 0.5
 _NEARLY_ALL = 0.8
 _SAMPLED_SCORES = 20_000
 
@@ -59,10 +61,14 @@ def choose_levels(
     duration = _rough_duration(seen)
     # Every stage date narrows an animal's start further, and the lattice must keep up.
     steps = _STEPS_IN_A_MOLT * (2 if stage_dates else 1)
+    step = 2.0 ** round(np.log2(duration / steps))
+    priors = specification.priors if isinstance(specification.priors, Mapping) else {}
+    if "residual_sd" in {*priors, *(specification.fixed or ())}:
+        step = min(step, _FINE_STEP)
     return Levels(
         edges=edges,
         rough_duration=duration,
-        step=2.0 ** round(np.log2(duration / steps)),
+        step=step,
         duration_nodes=21 if stage_dates else 11 if _are_watched(seen) else 5,
         jump_scales=_jump_scales(seen),
         curved=curved and has_scores and len(edges) > 2,
@@ -157,15 +163,17 @@ def _are_watched(seen: Observations) -> bool:
 
 
 def look_like_stage_dates(records: Records) -> bool:
-    """Whether nearly every animal has each of a few scores exactly once."""
+    """Whether most animals share a few scores, and hardly any has one twice, as captures would."""
     table = records.table
     if "animal" not in table.columns or table["score"].has_nulls():
         return False
-    scores, animals = table["score"].n_unique(), table["animal"].n_unique()
-    if not 3 <= scores <= _MOST_STAGE_DATES or animals < 3:
+    animals = table["animal"].n_unique()
+    if animals < 3 or table.height < 2 * animals or table["score"].n_unique() > _MOST_STAGE_DATES:
         return False
-    once = table.select(pl.struct("animal", "score").is_unique().sum()).item()
-    return bool(once >= _NEARLY_ALL * max(scores * animals, table.height))
+    once = table.filter(pl.struct("animal", "score").is_unique())
+    counts = once["score"].value_counts()["count"]
+    shared = counts.filter(2 * counts > animals)
+    return bool(len(shared) >= 3 and shared.sum() >= _NEARLY_ALL * table.height)
 
 
 def one_record_a_day(records: Records) -> Records:

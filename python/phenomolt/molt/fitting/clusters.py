@@ -61,16 +61,15 @@ def measure_clustering(model: Model, peak: MoltPeak) -> Widening | None:
     excess = np.zeros((len(axes), len(axes)))
     for cluster in groupings.values():
         # Coarse clusters hold the fine ones, so each adds only what those have not shown.
-        excess += _positive_part(_cross_products(influence, unit, animal, cluster) - excess)
+        products, noise = _cross_products(influence, unit, animal, cluster)
+        excess += _clear_part(products - excess, noise)
     return Widening(axes, excess, list(groupings))
 
 
 def _groupings(model: Model) -> Iterator[tuple[str, Numbers]]:
     """Each record's cluster, for each way of grouping them, by its name in the plural."""
     specification, records = model.specification, model.records
-    if not (
-        specification.is_flexible if specification.clusters is None else specification.clusters
-    ):
+    if specification.clusters is False or not (specification.clusters or specification.is_flexible):
         return
     seasons = [records.table["season"]] if "season" in records.table.columns else []
     keys = {"days": [records.table["day"].floor(), *seasons], "seasons": seasons}
@@ -93,10 +92,13 @@ def _axes(columns: Floats) -> tuple[Floats, Floats]:
     return directions[:, : len(own)], directions
 
 
-def _cross_products(influence: Floats, unit: Numbers, animal: Numbers, cluster: Numbers) -> Floats:
-    """The sum over pairs of animals that share clusters. `influence` is (axis, unit).
+def _cross_products(
+    influence: Floats, unit: Numbers, animal: Numbers, cluster: Numbers
+) -> tuple[Floats, float]:
+    """The sum over pairs of animals that share clusters, and its variance if they are independent.
 
-    An animal is shared among its clusters so that two with the same ones count as one pair.
+    `influence` is (axis, unit). An animal is shared among its clusters, so that two with the same
+    ones count as one pair.
     """
     visits = pl.DataFrame({"animal": animal, "cluster": cluster, "unit": unit})
     if animal.max() + 1 < len(animal):
@@ -106,14 +108,17 @@ def _cross_products(influence: Floats, unit: Numbers, animal: Numbers, cluster: 
     sums = np.array([np.bincount(cluster, share * axis[unit]) for axis in influence])
     alone = (influence * np.bincount(unit, share**2, influence.shape[1])) @ influence.T
     # A fit leans towards its large clusters, which hides part of their deviations.
-    leverage = np.bincount(cluster, share**2 * (influence**2).sum(axis=0)[unit])
-    hidden = np.minimum(leverage * min(1, len(influence) / leverage.sum()), _MOST_LEVERAGE)
-    return (sums / (1 - hidden)) @ sums.T - alone
+    leverage = np.array([np.bincount(cluster, (share * axis[unit]) ** 2) for axis in influence])
+    leverage = np.minimum(leverage, _MOST_LEVERAGE)
+    sums /= np.sqrt(1 - leverage)
+    return sums @ sums.T - alone, float((leverage**2).sum())
 
 
-def _positive_part(matrix: Floats) -> Floats:
+def _clear_part(matrix: Floats, noise: float) -> Floats:
+    """Its positive eigenvalues, each shrunk as far as noise of this variance could explain it."""
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 0)) @ vectors.T
+    values = np.maximum(values, 0)
+    return (vectors * values**3 / (values**2 + noise + 1e-12)) @ vectors.T
 
 
 def widen_maximum(maximum: Maximum, widening: Widening, parameters: MoltParameters) -> Maximum:
@@ -151,7 +156,8 @@ def widen_sample(sample: Sample, widening: Widening, parameters: MoltParameters)
     return replace(sample, values=values, unwidened=before.copy())
 
 
-def describe(widening: Widening, parameters: MoltParameters) -> Finding:
+def describe(widening: Widening, model: Model) -> Finding:
+    parameters, asked = model.parameters, model.specification.cluster_columns
     variances, added = (widening.axes**2).sum(axis=0), np.diag(widening.covariance)
     ratios = {
         name: np.sqrt(1 + added[at] / variances[at])
@@ -163,4 +169,6 @@ def describe(widening: Widening, parameters: MoltParameters) -> Finding:
     if max(ratios.values(), default=1) >= _WORTH_MENTIONING:
         widened = " and ".join(f"of {name} by {x - 1:.0%}" for name, x in ratios.items())
         statement = f"Allowing for records of the same {clusters} widened the interval {widened}."
+    if ignored := [x for x in asked if f"levels of {x}" not in widening.by]:
+        statement += f" There are too few levels of {' and '.join(ignored)} to count as clusters."
     return Finding("clustering", statement, severity="note")

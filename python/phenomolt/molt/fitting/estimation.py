@@ -60,7 +60,7 @@ def estimate(model: Model, options: FittingOptions) -> Outcome:
     result, found = _maximum(peak) if options.method == "ml" else _sample(peak, options)
     findings = [*model.findings, *filter(None, [doubt]), *found, *describe_departures(model, peak)]
     if widening := clusters.measure_clustering(model, peak):
-        findings.append(clusters.describe(widening, model.parameters))
+        findings.append(clusters.describe(widening, model))
         if isinstance(result, Sample):
             result = clusters.widen_sample(result, widening, model.parameters)
         else:

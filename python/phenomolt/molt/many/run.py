@@ -129,7 +129,11 @@ def _fit_group(job: _Job) -> GroupFit:
     if len(job.loaded) < least:
         raise TooFewRecords(f"Too few records: {len(job.loaded)}, and `min_records` is {least}.")
     records = clean(
-        job.loaded, specification.columns, specification.keeps_unscored, specification.label_columns
+        job.loaded,
+        specification.columns,
+        specification.keeps_unscored,
+        specification.label_columns,
+        specification.optional_columns,
     )
     if len(records) < least:
         raise TooFewRecords(

@@ -111,7 +111,12 @@ class Specification:
     def label_columns(self) -> set[str]:
         """Those whose values only name levels or groups."""
         labels = {name for formula in self.formulas.values() for name in formula.label_columns}
-        return labels | {*self.cluster_columns} - {*self.formula_columns}
+        return labels | self.optional_columns
+
+    @property
+    def optional_columns(self) -> set[str]:
+        """Those that bear only on intervals, so that a blank in them is no reason to lose a row."""
+        return {*self.cluster_columns} - {*self.formula_columns}
 
     @property
     def keeps_unscored(self) -> bool:

@@ -89,6 +89,11 @@ class Variant:
         """Whether the days on which an animal was not caught say something about its start."""
         return self.recaptures == "joint" and set(self.capture_weights) != {1}
 
+    def _lacks(self, has_part: object) -> bool:
+        """Whether this is a default model without a part that its scores would allow."""
+        is_captures = self.levels is not None and not self.levels.stage_dates
+        return self.is_flexible and is_captures and self.type != 1 and not has_part
+
     def __str__(self) -> str:
         levels = self.levels
         features = {
@@ -99,6 +104,10 @@ class Variant:
             "varying durations": self.vary_duration and not self.is_flexible,
             "a curved trajectory": levels and levels.curved and not self.is_flexible,
             "strays": levels and levels.strays and not self.is_flexible,
+            "equal capture": self._lacks(self.capture != "equal"),
+            "a linear trajectory": self._lacks(levels and levels.curved),
+            "no strays": self.is_flexible and levels and not levels.strays,
+            "one duration": self.is_flexible and not self.vary_duration,
             "stage dates": levels and levels.stage_dates,
             f"scores ± {self.precision}": self.precision,
         }
