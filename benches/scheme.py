@@ -1,7 +1,8 @@
 """A national scheme's export, from the file to a Bayesian fit for each of 200 species.
 
 Each case is a whole process, so its time includes imports and its memory is the process's peak.
-Name cases to run only those: python -m benches.scheme parquet rings
+The `world` cases have ring numbers, seasons, sites and faults, as the world `scheme` does.
+Name cases to run only those: python -m benches.scheme world world-1m
 """
 
 import os
@@ -15,19 +16,20 @@ import numpy as np
 import polars as pl
 
 from benches.harness import BUILD, print_table
+from benches.worlds import ringing
 from phenomolt.records import MASSES
 
 SPECIES = 200
 SEASONS = 20
-RINGS = ("--id", "ring", "--capture", "equal")
+PUBLISHED = ("--masses", "passerine9", "--type", "2")
 CASES = {
-    "parquet-1m": (1_000_000, "parquet", ()),
-    "csv-1m": (1_000_000, "csv", ()),
-    "parquet": (10_000_000, "parquet", ()),
-    "csv": (10_000_000, "csv", ()),
-    "out": (10_000_000, "parquet", ("--out",)),
-    "rings-1m": (1_000_000, "parquet", RINGS),
-    "rings": (10_000_000, "parquet", RINGS),
+    "parquet-1m": (1_000_000, "parquet", PUBLISHED),
+    "csv-1m": (1_000_000, "csv", PUBLISHED),
+    "parquet": (10_000_000, "parquet", PUBLISHED),
+    "csv": (10_000_000, "csv", PUBLISHED),
+    "out": (10_000_000, "parquet", (*PUBLISHED, "--out")),
+    "world-1m": (1_000_000, "world.parquet", ()),
+    "world": (10_000_000, "world.parquet", ()),
 }
 _RECAPTURE_SHARE = 0.1
 _RESIDUAL_SD = 2.5
@@ -82,19 +84,35 @@ def export(size: int, kind: str) -> Path:
     path = BUILD / f"scheme_{size}.{kind}"
     if not path.exists():
         # In another process, since a child's peak memory starts from its parent's.
-        subprocess.run([sys.executable, "-m", __spec__.name, "--write", str(size)], check=True)
+        subprocess.run(
+            [sys.executable, "-m", __spec__.name, "--write", str(size), kind], check=True
+        )
     return path
 
 
-def write_exports(size: int) -> None:
+def simulate_world(size: int) -> pl.DataFrame:
+    def species(number: int, name: str, duration: float) -> pl.DataFrame:
+        table = ringing().simulate("scheme", number, records=size // SPECIES, duration=duration)[0]
+        return table.with_columns(species=pl.lit(name), ring=f"{number}" + pl.col("ring"))
+
+    known = truth().select("species", "duration").with_row_index()
+    return pl.concat([species(*row) for row in known.rows()]).sort("date")
+
+
+def write_exports(size: int, kind: str) -> None:
     BUILD.mkdir(exist_ok=True)
+    if kind.startswith("world"):
+        return simulate_world(size).write_parquet(BUILD / f"scheme_{size}.{kind}")
     table = simulate(size)
     table.write_parquet(BUILD / f"scheme_{size}.parquet")
     table.write_csv(BUILD / f"scheme_{size}.csv", date_format="%d/%m/%Y")
 
 
 def command(path: Path, *options: str) -> list[str]:
-    table = ["--date", "date", "--feathers", "primaries", "--masses", "passerine9"]
+    table = ["--date", "date", "--feathers", "primaries"]
+    if "world" in path.name:
+        masses = ",".join(map(str, ringing().MASSES))
+        table += ["--masses", masses, "--id", "ring", "--season-start", "01-01"]
     fit = [sys.executable, "-m", "phenomolt", "fit", str(path), *table]
     return [*fit, "--by", "species", "--format", "csv", "--quiet", *options]
 
@@ -137,6 +155,6 @@ def main(names: list[str]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--write"]:
-        write_exports(int(sys.argv[2]))
+        write_exports(int(sys.argv[2]), sys.argv[3])
     else:
         main(sys.argv[1:])

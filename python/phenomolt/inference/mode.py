@@ -89,6 +89,8 @@ def maximize(
     guess = None
     if near is not None and not len(near.flat_directions) and np.diag(near.covariance).all():
         guess = near.covariance
+    elif near is not None and rough:
+        guess = near.covariance + near.flat_directions.T @ near.flat_directions
     rows = np.atleast_2d(np.asarray(starts, dtype=float))
     gain = ROUGH_GAIN if rough else None
     climbs = [_core.climb(density, start, guess, check_stop, gain) for start in rows]

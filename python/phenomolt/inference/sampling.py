@@ -29,7 +29,7 @@ RARE_DIVERGENCES = 0.0025
 # Weighted draws of a stand-in are taken until they are worth this share of the draws asked for,
 # or are so many times as many.
 ENOUGH_WEIGHT, MAX_OVERSAMPLING = 0.75, 4
-LEAST_WEIGHT = 0.4
+LEAST_WEIGHT, MOST_LOST_WEIGHT = 0.4, 0.03
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ class Strategy:
 
 
 STRATEGIES = (Strategy("hmc", 0.92, 425), Strategy("hmc", 0.98, 425), Strategy("nuts", 0.99, 425))
+# For costly densities, unless the user asks for no shortcuts.
+BOUNDED_STRATEGIES = (Strategy("hmc", 0.84, 225), Strategy("hmc", 0.96, 225))
+BOUNDED_STEPS = 48
 
 
 @dataclass(frozen=True)
@@ -90,15 +93,16 @@ def sample(
         ProgressBar(progress, "draw") as bar,
         Chains(density, starts, generators, min(chains, threads), bar.add) as running,
     ):
-        tolerated = 0 if stand_in is None else int(RARE_DIVERGENCES * chains * draws)
-        job = _Job(running, bar, draws, warmup, tolerated)
+        job = _Job(running, bar, draws, warmup)
         attempt, route = None, "the exact likelihood"
         if stand_in is not None:
-            bar.begin("Warming up", chains * STRATEGIES[0].warmup)
+            tolerated = int(RARE_DIVERGENCES * chains * draws)
+            job = _Job(running, bar, draws, warmup, BOUNDED_STRATEGIES, BOUNDED_STEPS, tolerated)
+            bar.begin("Warming up", chains * job.strategies[0].warmup)
             attempt, route = _sample_stand_in(job, stand_in, tuning, spare)
         if attempt is None:
             running.density, running.positions = density, starts
-            attempt = _try_strategies(job, tuning, STRATEGIES)
+            attempt = _try_strategies(job, tuning)
 
     description = (
         f"{attempt.tuning.algorithm.upper()}, {chains} {'chain' if chains == 1 else 'chains'} of "
@@ -115,7 +119,9 @@ class _Job:
     bar: ProgressBar
     draws: int
     warmup: int | None
-    tolerated_divergences: int
+    strategies: Sequence[Strategy] = STRATEGIES
+    most_steps: int = MAX_STEPS
+    tolerated_divergences: int = 0
 
 
 @dataclass(frozen=True)
@@ -130,20 +136,21 @@ class _Attempt:
     warmup: int = 0
 
 
-def _try_strategies(job: _Job, tuning: Tuning, strategies: Sequence[Strategy]) -> _Attempt:
+def _try_strategies(job: _Job, tuning: Tuning) -> _Attempt:
     """The first attempt that is sound, or the last."""
-    running, spent = job.chains, 0
+    running, strategies, spent = job.chains, job.strategies, 0
     chains = len(running.positions)
     for strategy in strategies:
         budget = strategy.warmup if job.warmup is None else job.warmup
-        job.bar.begin("Warming up" if strategy is STRATEGIES[0] else "Retuning", chains * budget)
+        job.bar.begin("Warming up" if strategy is strategies[0] else "Retuning", chains * budget)
         tuning = replace(tuning, algorithm=strategy.algorithm)
         tuning, used = adaptation.warm_up(
             running, tuning, strategy.acceptance, budget, may_stop_early=job.warmup is None
         )
         spent += used
         # Steps that are still too small to cross the posterior leave NUTS nothing to gain.
-        is_hopeless = strategy is not STRATEGIES[0] and tuning.steps_per_draw >= MAX_STEPS
+        is_hopeless = strategy is not strategies[0] and tuning.steps_per_draw >= MAX_STEPS
+        is_hopeless |= job.most_steps < tuning.steps_per_draw
         is_last = is_hopeless or strategy is strategies[-1]
         job.bar.begin("Sampling", chains * job.draws)
         trace = _draw(job, tuning, may_give_up=not is_last and used > 50)
@@ -167,7 +174,7 @@ def _sample_stand_in(
         return failure
     for remaining in reversed(range(MAX_STAND_INS)):
         job.chains.density = stand_in.density
-        attempt = _try_strategies(job, tuning, STRATEGIES[:2])
+        attempt = _try_strategies(job, tuning)
         draws, shares = shortcut.choose(
             stand_in, attempt.positions, shortcut.CHECKED_DRAWS, generator
         )
@@ -175,7 +182,8 @@ def _sample_stand_in(
         if spread <= shortcut.tolerance(stand_in) and attempt.health.is_sound:
             route = f"an expansion of the likelihood, checked against it (error {spread:.2f})"
             return attempt, route
-        if not remaining or (stand_in.is_cheap_to_weigh and spread < 1 and attempt.health.is_sound):
+        is_cheap = stand_in.cost < shortcut.CHEAP_TO_WEIGH
+        if not remaining or (is_cheap and attempt.health.is_sound):
             break
         # The longer chains have found places that the short ones did not.
         stand_in, tuning = stand_in.compared(draws)[1].refitted(), attempt.tuning
@@ -200,13 +208,15 @@ def _weigh(
             positions, divergences = np.hstack([positions, more]), divergences + trace.divergences
             log_weights = np.hstack([log_weights, [stand_in.log_weights(chain) for chain in more]])
         resampled = shortcut.resample(positions, log_weights, job.draws, generator)
-        if resampled is None and length > 1:
+        if resampled.lost > MOST_LOST_WEIGHT * (1 + 2 * (MAX_OVERSAMPLING - length)):
             break
         least = LEAST_WEIGHT if length == MAX_OVERSAMPLING else ENOUGH_WEIGHT
-        if resampled and resampled[1] >= least * wanted:
-            health = Health.of(resampled[0], divergences // length, job.tolerated_divergences)
+        if resampled.lost <= MOST_LOST_WEIGHT and resampled.worth >= least * wanted:
+            health = Health.of(
+                resampled.positions, divergences // length, job.tolerated_divergences
+            )
             if health.is_sound:
-                return replace(attempt, positions=resampled[0], health=health)
+                return replace(attempt, positions=resampled.positions, health=health)
     return None
 
 
@@ -244,7 +254,7 @@ def _thin_as_needed(job: _Job, tuning: Tuning, trace: Trace, is_last: bool) -> _
     positions = tuning.restore(trace.whitened)
     thin, health = 1, Health.of(positions, trace.divergences, job.tolerated_divergences)
     while thin < MAX_THINNING and health.wants_longer_chains(MAX_THINNING // thin):
-        if (health.diverges and not is_last) or trace.steps.mean() * thin > MAX_STEPS / 2:
+        if (health.diverges and not is_last) or trace.steps.mean() * thin > job.most_steps / 2:
             break
         thin *= 2
         earlier = positions[:, 1::2] if draws % 2 == 0 else positions[:, ::2]

@@ -1,7 +1,7 @@
 """Sampling a cheap stand-in for a density, and weighing its draws against the density itself."""
 
 import math
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -18,10 +18,12 @@ CHECKED_DRAWS = 96
 # SDs of log importance weights. The first needs no learning, the second no more of it, and past the
 # third, weights would leave too few draws to be worth taking.
 NEARLY_EXACT, GOOD_ENOUGH, HOPELESS = 0.15, 0.6, 1.6
+# Microseconds for a gradient, below which weighing every draw takes about a second.
+CHEAP_TO_WEIGH = 250
 _ROUND_DRAWS = 256
 _ACCEPTANCE = 0.85
-# No draw is repeated more often than this, and no more than this share of weight is lost thereby.
-_MOST_REPEATS, _MOST_LOST = 8, 0.03
+# No draw is repeated more often than this.
+_MOST_REPEATS = 8
 
 
 class StandIn(Protocol):
@@ -31,8 +33,8 @@ class StandIn(Protocol):
     def density(self) -> _core.Density: ...
 
     @property
-    def is_cheap_to_weigh(self) -> bool:
-        """Whether the density at every draw takes only a second or so."""
+    def cost(self) -> float:
+        """Roughly the microseconds that a true gradient takes."""
 
     def doubts(self, positions: Floats) -> Floats:
         """Larger for those of these draws at which it is likelier to be wrong."""
@@ -48,7 +50,7 @@ class StandIn(Protocol):
 
 def tolerance(stand_in: StandIn) -> float:
     """The SD of log weights up to which draws serve as they are."""
-    return 0.25 if stand_in.is_cheap_to_weigh else 0.75
+    return 0.25 if stand_in.cost < CHEAP_TO_WEIGH else 0.75
 
 
 def unevenness(log_weights: Floats, shares: Floats | None = None) -> float:
@@ -104,22 +106,28 @@ def learn(
     return stand_in, tuning, min(spreads[-2:])
 
 
+class Resampled(NamedTuple):
+    """`worth` is the weights' effective number, and `lost` the share that truncation removed."""
+
+    positions: Floats
+    worth: float
+    lost: float
+
+
 def resample(
     positions: Floats, log_weights: Floats, draws: int, generator: np.random.Generator
-) -> tuple[Floats, float] | None:
-    """So many draws of each chain, and how many independent ones the weights are worth.
+) -> Resampled:
+    """So many draws of each chain, by truncated weights (Ionides 2008).
 
     Systematic resampling keeps draws in order, so that the chains' diagnostics see every repeat.
-    Weights are truncated (Ionides 2008), and the result is None if that loses too much of them.
     """
     if not np.isfinite(log_weights.max(axis=1)).all():
-        return None
+        return Resampled(positions, 0, 1)
     weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
     repeats = np.minimum(draws * weights / weights.sum(axis=1, keepdims=True), _MOST_REPEATS)
-    if repeats.sum() < (1 - _MOST_LOST) * draws * len(repeats):
-        return None
     chains = []
     for own, reached in zip(positions, repeats.cumsum(axis=1), strict=True):
         marks = (np.arange(draws) + generator.uniform(0.01, 0.99)) * reached[-1] / draws
         chains.append(own[np.searchsorted(reached, marks)])
-    return np.array(chains), float(repeats.sum() ** 2 / (repeats**2).sum())
+    worth, kept = repeats.sum() ** 2 / (repeats**2).sum(), repeats.sum(axis=1).mean() / draws
+    return Resampled(np.array(chains), worth, 1 - kept)

@@ -69,7 +69,8 @@ class Maximum:
     """A maximum of the likelihood. `values` has the shape (1, 1, parameters).
 
     A standard error is infinite where a quantity is not estimable, and zero where it is fixed or
-    on a bound. `covariance` is that of the parameters, and is finite.
+    on a bound. `covariance` is that of the parameters, and is finite. With more group effects than
+    a square matrix could hold, it has columns only for the parameters that are not effects.
     """
 
     values: Floats

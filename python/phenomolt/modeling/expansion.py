@@ -20,9 +20,8 @@ from phenomolt.parallel import check_stop
 
 # For forward differences, in units of a parameter's scale.
 _STEP = 1e-5
-# Microseconds for a gradient. Below the first, a stand-in would be no faster. Below the second,
-# weighing every draw takes a second or so.
-_LEAST_COST, SLIGHT_COST = 15, 250
+# Microseconds for a gradient, below which an expansion would be no faster.
+_LEAST_COST = 15
 # The dense Hessian of more parameters than this costs as much as a likelihood.
 MOST_PARAMETERS = 1000
 # Each refit multiplies the weights of earlier gradients, at less typical draws, by this.
@@ -156,8 +155,8 @@ class FittedExpansion:
         return self._quadratic.posterior(self.peak.target.layout)
 
     @property
-    def is_cheap_to_weigh(self) -> bool:
-        return self.peak.target.likelihood.cost < SLIGHT_COST
+    def cost(self) -> float:
+        return self.peak.target.likelihood.cost
 
     def doubts(self, positions: Floats) -> Floats:
         """It errs most in the tails of the variables that need products."""
@@ -171,7 +170,7 @@ class FittedExpansion:
     def log_weights(self, positions: Floats) -> Floats:
         target, totals = self.peak.target, []
         values = target.values(positions)
-        block = 1 + int(1e5 / target.likelihood.cost)
+        block = 1 + int(1e5 / self.cost)
         for first in range(0, len(values), block):
             check_stop()
             totals.append(target.likelihood.totals(values[first : first + block]))

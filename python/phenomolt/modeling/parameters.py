@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from phenomolt.arrays import Floats
+from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
 from phenomolt.modeling.links import REAL, Link
 from phenomolt.modeling.native import Walls
@@ -144,6 +144,11 @@ class Parameters:
 
     def positions(self, role: Role) -> list[int]:
         return [position for position, item in enumerate(self.items) if item.role is role]
+
+    @cached_property
+    def population(self) -> Integers:
+        """The positions of all but the group effects."""
+        return np.flatnonzero([item.role is not Role.GROUP_EFFECT for item in self.items])
 
     @property
     def priors(self) -> dict[str, Prior]:

@@ -83,6 +83,7 @@ def read_result(saved: Saved, parameter_count: int) -> Sample | Maximum:
         return Sample(values, unwidened=saved.arrays.get("unwidened"), **read(entry, _SAMPLE))
     maximum = Maximum(values=values, covariance=saved.arrays["covariance"], **read(entry, _MAXIMUM))
     are_numbers = all(isinstance(error, Number) for error in maximum.std_errors.values())
-    if maximum.covariance.shape != (parameter_count, parameter_count) or not are_numbers:
+    rows, *columns = maximum.covariance.shape
+    if rows != parameter_count or len(columns) != 1 or columns[0] > rows or not are_numbers:
         raise ValueError("its standard errors do not match its model")
     return maximum

@@ -100,8 +100,11 @@ def group_effects(fit: MoltEstimates, level: float) -> pl.DataFrame:
         for name in group.term.levels
     ]
     names = [item.name for item in parameters if item.role is Role.GROUP_EFFECT]
-    table = summarize({name: fit.named[name] for name in names}, level)
     labels = pl.DataFrame(keys, ["formula", "group", "effect", "level"], orient="row")
+    if isinstance(uncertainty := fit.uncertainty, Delta):
+        effects = uncertainty.points[:, parameters.positions(Role.GROUP_EFFECT)]
+        return labels.hstack(statistics_frame(uncertainty.summarize(effects, level)))
+    table = summarize({name: fit.named[name] for name in names}, level)
     return labels.hstack(table.drop("parameter"))
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from phenomolt.arrays import Floats, Integers
 from phenomolt.findings import DataError
 from phenomolt.modeling.parameters import Role
+from phenomolt.molt.analysis.errors import error_axes
 from phenomolt.molt.analysis.view import MoltEstimates
 from phenomolt.molt.density.observations import number_rows
 
@@ -59,16 +60,16 @@ def _wald_statistic(simpler: MoltEstimates, fuller: MoltEstimates) -> float:
     allowed = np.linalg.lstsq(outer[:, used] / sizes, _unit_columns(inner))[0]
     forbidden = np.linalg.svd(allowed)[0][:, np.linalg.matrix_rank(allowed) :]
     held = [x for x in small if x.fixed is not None and x.name not in large.fixed]
-    units = np.eye(len(large))
-    contrasts = np.vstack(
-        [(forbidden.T * sizes) @ units[used], *(units[large.index[x.name]] for x in held)]
-    )
+    compared = np.array([*used, *(large.index[x.name] for x in held)])
+    units = compared[:, None] == np.arange(len(large))
+    contrasts = np.vstack([(forbidden.T * sizes) @ units[: len(used)], units[len(used) :]])
     maximum = fuller.maximum()
     gaps = contrasts @ maximum.values.ravel() - [
         *[0] * forbidden.shape[1],
         *(x.fixed for x in held),
     ]
-    return float(gaps @ np.linalg.lstsq(contrasts @ maximum.covariance @ contrasts.T, gaps)[0])
+    slopes = contrasts @ error_axes(maximum, large).T
+    return float(gaps @ np.linalg.lstsq(slopes @ slopes.T, gaps)[0])
 
 
 def likelihood_scale(fit: MoltEstimates) -> dict[str, object]:

@@ -12,6 +12,7 @@ from phenomolt.arrays import Flags, Floats, Integers
 from phenomolt.findings import DataError, Finding
 from phenomolt.modeling.estimation import Maximum, Sample
 from phenomolt.modeling.parameters import Parameter
+from phenomolt.molt.analysis.errors import error_axes
 from phenomolt.molt.checks.departures import stray_chances
 from phenomolt.molt.checks.estimability import is_boundless
 from phenomolt.molt.density.likelihood import Likelihood
@@ -24,7 +25,7 @@ from phenomolt.molt.spec.variant import Variant
 from phenomolt.records import Calendar, RecordOptions
 from phenomolt.results.cross_validation import Pointwise
 from phenomolt.results.fit import Estimates
-from phenomolt.results.uncertainty import COLUMNS, Delta, Draws, principal_axes
+from phenomolt.results.uncertainty import COLUMNS, Delta, Draws
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -178,7 +179,7 @@ class MoltEstimates(Estimates):
         """Turns any function of the parameter vector into an estimate with an interval."""
         if isinstance(self.result, Sample):
             return Draws(self.result.values.reshape(-1, len(self.parameters)))
-        axes = principal_axes(self.result.covariance)
+        axes = error_axes(self.result, self.parameters)
         return Delta(self.result.values[0], axes, self._flat_directions(), YEAR / 2)
 
     def _flat_directions(self) -> Floats:
@@ -191,6 +192,6 @@ class MoltEstimates(Estimates):
         lengths = np.linalg.norm(flat, axis=1)
         flat = flat[lengths > 1e-6] / lengths[lengths > 1e-6, None]
         # A parameter on a bound has no ridge to show for it, and no error either.
-        has_no_error = np.diag(self.maximum().covariance) < 1e-2
+        has_no_error = (error_axes(self.maximum(), self.parameters) ** 2).sum(axis=0) < 1e-2
         is_stuck = is_lost & has_no_error & ~(np.abs(flat) > 1e-3).any(axis=0)
-        return np.vstack([flat, np.eye(len(is_lost))[is_stuck]])
+        return np.vstack([flat, np.flatnonzero(is_stuck)[:, None] == np.arange(len(is_lost))])

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from phenomolt.arguments import require_choice
 from phenomolt.findings import DataError, Finding
 from phenomolt.modeling.estimation import Maximum, Sample, SamplingOptions, sample_posterior
-from phenomolt.modeling.expansion import FittedExpansion
+from phenomolt.modeling.expansion import MOST_PARAMETERS, FittedExpansion
 from phenomolt.modeling.parameters import require_numbers
 from phenomolt.molt.checks.departures import describe_departures
 from phenomolt.molt.checks.estimability import check_posterior, standard_errors
@@ -90,11 +90,12 @@ def _climb(model: Model, options: FittingOptions) -> tuple[Model, MoltPeak]:
 
 
 def _maximum(peak: MoltPeak) -> tuple[Sample | Maximum, list[Finding]]:
-    errors, findings = standard_errors(peak)
+    (errors, findings), parameters = standard_errors(peak), peak.target.parameters
+    is_large = peak.target.integrates and len(parameters) > MOST_PARAMETERS
     maximum = Maximum(
         values=peak.values[None],
         std_errors=errors,
-        covariance=peak.covariance(),
+        covariance=peak.covariance(parameters.population if is_large else None),
         log_likelihood=peak.log_likelihood(),
         free_parameters=peak.effective_parameters(),
     )

@@ -13,7 +13,6 @@ from phenomolt.inference import Mode, maximize
 from phenomolt.inference.mode import secant_density
 from phenomolt.modeling.expansion import (
     MOST_PARAMETERS,
-    SLIGHT_COST,
     expanded_density,
     is_worth_expanding,
 )
@@ -36,7 +35,9 @@ _MANY_STRAYS = (
     {"swapped": 0.3, "stray_active": 0.01},
     {"stray_old": 0.1, "stray_new": 0.1, "stray_active": 0.01},
 )
-_FEW_EFFECTS = 100
+_FEW_EFFECTS, _ANIMALS_FOR_AN_EFFECT = 100, 20
+# Microseconds for a gradient.
+_SLIGHT_COST = 250
 _MOST_ROUNDS = 6
 # The effort has settled when another round moves the mode by less than this many SDs.
 _SETTLED = 0.25
@@ -157,8 +158,15 @@ def _climb(
 
 
 def _has_few_effects(likelihood: Likelihood) -> bool:
-    """Whether each can have a coordinate. Many are integrated out, even to find a posterior."""
-    return len(likelihood.parameters) <= MOST_PARAMETERS or not likelihood.parameters.groups
+    """Whether each can have a coordinate. Otherwise they are integrated out, even to find a mode.
+
+    A joint mode would let effects that rest on few animals take over the spread of starts.
+    """
+    parameters, seen = likelihood.parameters, likelihood.seen
+    effects = len(parameters.positions(Role.GROUP_EFFECT))
+    animals = len(seen.day) if seen.animal is None else int(seen.animal.max()) + 1
+    is_informed = effects <= _FEW_EFFECTS or animals >= _ANIMALS_FOR_AN_EFFECT * effects
+    return not effects or (is_informed and len(parameters) <= MOST_PARAMETERS)
 
 
 def _simplified(likelihood: Likelihood) -> Likelihood:
@@ -170,7 +178,7 @@ def _simplified(likelihood: Likelihood) -> Likelihood:
     )
     animal = likelihood.modelled.animal
     are_few = animal is not None and np.mean(animal == SEEN_ONCE) > 0.5
-    if levels and not levels.stage_dates and are_few and likelihood.cost > SLIGHT_COST:
+    if levels and not levels.stage_dates and are_few and likelihood.cost > _SLIGHT_COST:
         seen, residual = replace(seen, animal=None), parameters["residual_sd"]
         # Only recaptures could tell it from the spread of starts.
         assert residual.prior is not None

@@ -1,0 +1,130 @@
+"""How right and how quick the sampler's shortcut is: `python -m benches.shortcut`.
+
+`agreement` compares default fits with `exact=True`. `awkward` times small and real samples.
+"""
+
+import argparse
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import phenomolt as ph
+from benches.harness import data_file, print_table
+from benches.worlds import ONLY_WITH_IDS, columns, ringing
+
+_SEALS = {"date": "yday", "score": "molt", "score_range": (0, 100), "id": "animalID"}
+REAL = {
+    "robin_chats": {"date": "date", "feathers": "primaries", "masses": "equal", "id": "ring"},
+    "elephant_seals": _SEALS | {"season": "year", "start": "(1 | year) + (1 | animalID)"},
+}
+_OPTIONS = ({}, {}, {"start": "sex"}, {"type": 2}, {"start": "(1 | site)", "duration": "sex"})
+Sample = tuple[str, pl.DataFrame, dict[str, Any]]
+
+
+def samples(count: int, fewest: int, most: int, seed: int) -> Iterator[Sample]:
+    """From worlds at random, with sizes evenly spread on the log scale."""
+    random = np.random.default_rng(seed)
+    for number in range(count):
+        world = str(random.choice(list(ringing().SCENARIOS)))
+        size = round(fewest * (most / fewest) ** random.random())
+        table = ringing().simulate(world, number, records=size)[0]
+        with_ids = world in ONLY_WITH_IDS or random.random() < 0.5
+        yield f"{world}, {size:,}{', ids' * with_ids}", table, columns(table, with_ids)
+
+
+def timed(source: Any, **arguments: Any) -> tuple[ph.MoltFit | None, float]:
+    """None stands for a refusal."""
+    started = time.process_time()
+    try:
+        fit = ph.fit(source, **arguments, threads=1, progress=False)
+    except ph.DataError:
+        fit = None
+    return fit, time.process_time() - started
+
+
+def route(fit: ph.MoltFit | None) -> str:
+    if fit is None:
+        return "refused"
+    return next(x for x in ("checked", "reweighted", "exact") if x in fit.result.sampler)
+
+
+def agreement(count: int, most: int) -> None:
+    """On the scale of the parameter vector, which holds the logs of rates and weights."""
+    rows = []
+    for number, (title, table, arguments) in enumerate(samples(count, 100, most, seed=1)):
+        extra = {} if "stage_dates" in title else _OPTIONS[number % len(_OPTIONS)]
+        if "site" in extra.get("start", ""):
+            table = table.with_columns(site=pl.col("ring").str.slice(-1))
+        quick, seconds = timed(table, **arguments, **extra, seed=1)
+        exact, exact_seconds = timed(table, **arguments, **extra, seed=2, exact=True)
+        if quick is None or exact is None:
+            continue
+        ours, truth = (np.concatenate(fit.result.values) for fit in (quick, exact))
+        names = np.array(quick.model.parameters.names)[varies := truth.std(axis=0) > 1e-12]
+        ours, truth = ours[:, varies], truth[:, varies]
+        gaps = np.abs(ours.mean(axis=0) - truth.mean(axis=0)) / truth.std(axis=0)
+        ratios = np.abs(ours.std(axis=0) / truth.std(axis=0) - 1)
+        rows.append(
+            {"sample": title, "options": " ".join(map(str, extra.values())), "route": route(quick)}
+            | {"CPU s": seconds, "exact": exact_seconds, "parameters": len(names)}
+            | {"mean, in SDs": gaps.max(), "of": names[gaps.argmax()]}
+            | {"SD, as a share": ratios.max(), "in": names[ratios.argmax()]}
+            | {"beyond 0.1": int(np.sum((gaps > 0.1) | (ratios > 0.1)))}
+        )
+    print_table(rows)
+
+
+def awkward(count: int) -> None:
+    rows = []
+    for title, table, arguments in samples(count, 15, 2000, seed=2):
+        fit, seconds = timed(table, **arguments, seed=1)
+        codes = {finding.code for finding in fit.warnings} if fit else set()
+        is_unsound = bool(codes & {"divergences", "high_r_hat", "low_ess"})
+        rows.append((title, table.height <= 300, seconds, route(fit), is_unsound))
+    table = pl.DataFrame(rows, ["sample", "small", "seconds", "route", "unsound"], orient="row")
+    print_table(
+        [
+            {"records": "up to 300" if is_small else "over 300", "fits": part.height}
+            | {"median s": part["seconds"].median(), "most s": part["seconds"].max()}
+            | {"over the target": (part["seconds"] > (3 if is_small else 10)).sum()}
+            | {"sampler warned": part["unsound"].sum(), **Counter(part["route"])}
+            for (is_small,), part in table.sort("small").group_by("small", maintain_order=True)
+        ]
+    )
+    print()
+    print_table(table.top_k(8, by="seconds").drop("small").to_dicts())
+
+
+def real() -> None:
+    rows = []
+    for name, arguments in REAL.items():
+        for method in ("bayes", "ml"):
+            fit, seconds = timed(data_file(f"molt/{name}.csv"), **arguments, method=method, seed=1)
+            how = route(fit) if method == "bayes" else None
+            rows.append({"records": name, "method": method, "CPU s": seconds, "route": how})
+    print_table(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["agreement", "awkward", "real"])
+    parser.add_argument("--count", type=int, help="of samples; by default 30 and 200")
+    parser.add_argument("--most", type=int, default=50_000, help="records, for agreement")
+    arguments = parser.parse_args()
+    timed(ph.simulate(200, seed=0), date="day", score="score", draws=10, exact=True)
+    parts = {
+        "agreement": lambda: agreement(arguments.count or 30, arguments.most),
+        "awkward": lambda: awkward(arguments.count or 200),
+        "real": real,
+    }
+    for part in arguments.parts:
+        parts[part]()
+        print()
+
+
+if __name__ == "__main__":
+    main()
