@@ -24,11 +24,11 @@ CURVE_STEP_SD, CURVE_JUMP_SD = 0.7, 1.5
 # With levels, the SDs of steps are estimated. These are their usual values, and how many steps'
 # worth of evidence each counts for.
 _USUAL_STEPS = {
-    Role.TRAJECTORY: (0.25, 1),
+    Role.TRAJECTORY: (0.13, 1),
     Role.CAPTURE: (0.1, 1),
 }
 _FIRM_CURVE = (0.15, 100)
-_LARGEST_STEP = 5
+_LARGEST_STEP = 3.5
 _JUMP_FREEDOM = 4
 _RARE = Prior("normal", (-6, 2), on_link=True)
 _UNKNOWN_SHARE = Prior("normal", (0, 1.5), on_link=True)
