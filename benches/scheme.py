@@ -91,12 +91,11 @@ def export(size: int, kind: str) -> Path:
 
 
 def simulate_world(size: int) -> pl.DataFrame:
-    def species(number: int, name: str, duration: float) -> pl.DataFrame:
-        table = ringing().simulate("scheme", number, records=size // SPECIES, duration=duration)[0]
+    def species(number: int, name: str) -> pl.DataFrame:
+        table = ringing().simulate("scheme", number, records=size // SPECIES)[0]
         return table.with_columns(species=pl.lit(name), ring=f"{number}" + pl.col("ring"))
 
-    known = truth().select("species", "duration").with_row_index()
-    return pl.concat([species(*row) for row in known.rows()]).sort("date")
+    return pl.concat([species(*row) for row in enumerate(truth()["species"])]).sort("date")
 
 
 def write_exports(size: int, kind: str) -> None:
@@ -128,6 +127,8 @@ def measure(words: list[str]) -> dict[str, object]:
         printed.seek(0)
         summary = pl.read_csv(printed.read())
     durations = summary.filter(parameter="duration").join(truth(), on="species")
+    if any("world.parquet" in word for word in words):
+        durations = durations.with_columns(duration=ringing().SCENARIOS["scheme"].duration)
     return {
         "fits": durations.height,
         "seconds": seconds,

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benches.harness import print_table
-from benches.scheme import SPECIES, command, export
+from benches.scheme import PUBLISHED, SPECIES, command, export
 
 RECORDS = 1_000_000
 _LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
@@ -72,7 +72,7 @@ def lose_a_worker(words: list[str], folder: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    words = command(export(RECORDS, "parquet"), "--out")
+    words = command(export(RECORDS, "parquet"), *PUBLISHED, "--out")
     faults = {
         "run killed, then resumed": lambda w, f: stop_and_resume(w, f, signal.SIGKILL),
         "Ctrl-C, then resumed": lambda w, f: stop_and_resume(w, f, signal.SIGINT),

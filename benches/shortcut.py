@@ -4,6 +4,7 @@
 """
 
 import argparse
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import numpy as np
 import polars as pl
 
 import phenomolt as ph
-from benches.harness import data_file, print_table
+from benches.harness import BUILD, data_file, print_table
 from benches.worlds import ONLY_WITH_IDS, columns, ringing
 
 _SEALS = {"date": "yday", "score": "molt", "score_range": (0, 100), "id": "animalID"}
@@ -52,27 +53,45 @@ def route(fit: ph.MoltFit | None) -> str:
     return next(x for x in ("checked", "reweighted", "exact") if x in fit.result.sampler)
 
 
-def agreement(count: int, most: int) -> None:
-    """On the scale of the parameter vector, which holds the logs of rates and weights."""
-    rows = []
+def varied(count: int, most: int) -> Iterator[Sample]:
     for number, (title, table, arguments) in enumerate(samples(count, 100, most, seed=1)):
         extra = {} if "stage_dates" in title else _OPTIONS[number % len(_OPTIONS)]
         if "site" in extra.get("start", ""):
             table = table.with_columns(site=pl.col("ring").str.slice(-1))
-        quick, seconds = timed(table, **arguments, **extra, seed=1)
-        exact, exact_seconds = timed(table, **arguments, **extra, seed=2, exact=True)
-        if quick is None or exact is None:
+        yield ", ".join([title, *map(str, extra.values())]), table, arguments | extra
+
+
+def exact_moments(title: str, table: pl.DataFrame, arguments: dict[str, Any]) -> np.ndarray:
+    """Means, SDs and CPU seconds. They are remembered until their file is deleted."""
+    path = BUILD / f"exact_{hashlib.sha256(title.encode()).hexdigest()[:12]}.npy"
+    if not path.exists():
+        fit, seconds = timed(table, **arguments, seed=2, exact=True)
+        draws = np.concatenate(fit.result.values)
+        np.save(path, np.broadcast_arrays(draws.mean(axis=0), draws.std(axis=0), seconds))
+    return np.load(path)
+
+
+def agreement(count: int, most: int) -> None:
+    """On the scale of the parameter vector, which holds the logs of rates and weights."""
+    rows = []
+    for title, table, arguments in varied(count, most):
+        quick, seconds = timed(table, **arguments, seed=1)
+        if quick is None:
             continue
-        ours, truth = (np.concatenate(fit.result.values) for fit in (quick, exact))
-        names = np.array(quick.model.parameters.names)[varies := truth.std(axis=0) > 1e-12]
-        ours, truth = ours[:, varies], truth[:, varies]
-        gaps = np.abs(ours.mean(axis=0) - truth.mean(axis=0)) / truth.std(axis=0)
-        ratios = np.abs(ours.std(axis=0) / truth.std(axis=0) - 1)
+        moments = exact_moments(title, table, arguments)
+        names = np.array(quick.model.parameters.names)[varies := moments[1] > 1e-12]
+        ours, (means, sds, spent) = (
+            np.concatenate(quick.result.values)[:, varies],
+            moments[:, varies],
+        )
+        gaps, ratios = np.abs(ours.mean(axis=0) - means) / sds, np.abs(ours.std(axis=0) / sds - 1)
+        timing = slice(quick.model.parameters.timing_count)
         rows.append(
-            {"sample": title, "options": " ".join(map(str, extra.values())), "route": route(quick)}
-            | {"CPU s": seconds, "exact": exact_seconds, "parameters": len(names)}
+            {"sample": title, "route": route(quick)}
+            | {"CPU s": seconds, "exact": spent[0], "parameters": len(names)}
             | {"mean, in SDs": gaps.max(), "of": names[gaps.argmax()]}
             | {"SD, as a share": ratios.max(), "in": names[ratios.argmax()]}
+            | {"timing, mean": gaps[timing].max(), "timing, SD": ratios[timing].max()}
             | {"beyond 0.1": int(np.sum((gaps > 0.1) | (ratios > 0.1)))}
         )
     print_table(rows)
@@ -115,6 +134,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="of samples; by default 30 and 200")
     parser.add_argument("--most", type=int, default=50_000, help="records, for agreement")
     arguments = parser.parse_args()
+    BUILD.mkdir(exist_ok=True)
     timed(ph.simulate(200, seed=0), date="day", score="score", draws=10, exact=True)
     parts = {
         "agreement": lambda: agreement(arguments.count or 30, arguments.most),

@@ -169,6 +169,7 @@ def _sample_stand_in(
 ) -> tuple[_Attempt | None, str]:
     """Draws that the true density bears out, or None, and what was sampled in the end."""
     failure = None, "the exact likelihood, as its expansion failed the check"
+    starts = job.chains.positions
     stand_in, tuning, spread = shortcut.learn(stand_in, job.chains, tuning, generator)
     if spread > shortcut.HOPELESS:
         return failure
@@ -186,7 +187,12 @@ def _sample_stand_in(
         if not remaining or (is_cheap and attempt.health.is_sound):
             break
         # The longer chains have found places that the short ones did not.
-        stand_in, tuning = stand_in.compared(draws)[1].refitted(), attempt.tuning
+        has_strayed = spread > shortcut.HOPELESS or not attempt.health.is_sound
+        stand_in = stand_in.compared(draws)[1].refitted(cautious=has_strayed)
+        if has_strayed:
+            job.chains.positions = starts
+        else:
+            tuning = attempt.tuning
     if spread > shortcut.HOPELESS:
         return failure
     weighted = _weigh(job, stand_in, attempt, generator)

@@ -44,8 +44,8 @@ class StandIn(Protocol):
     def compared(self, positions: Floats) -> tuple[Floats, Self]:
         """The log weights, and the same stand-in knowing the true gradients there."""
 
-    def refitted(self) -> Self:
-        """Fitted to the gradients that it knows."""
+    def refitted(self, cautious: bool = False) -> Self:
+        """Fitted to the gradients that it knows, and `cautious` once chains have gone astray."""
 
 
 def tolerance(stand_in: StandIn) -> float:
@@ -98,8 +98,8 @@ def learn(
         draws, shares = choose(stand_in, tuning.restore(trace.whitened), ROUND_SIZE, generator)
         tuning = adaptation.adapt(tuning, trace, _ACCEPTANCE)
         log_weights, stand_in = stand_in.compared(draws)
-        stand_in = stand_in.refitted()
         spreads.append(unevenness(log_weights, shares))
+        stand_in = stand_in.refitted(cautious=max(spreads) > HOPELESS)
         has_stalled = len(spreads) > 2 and spreads[-1] > 0.9 * min(spreads[:-1])
         if spreads[-1] < GOOD_ENOUGH or has_stalled:
             break

@@ -27,6 +27,8 @@ MOST_PARAMETERS = 1000
 # Each refit multiplies the weights of earlier gradients, at less typical draws, by this.
 _FADING = 0.6
 _MOST_ITERATIONS = 100
+# The quadratic is trusted so far beyond the range of its points, as a share of that range.
+_MARGIN = 0.2
 
 
 @dataclass(frozen=True)
@@ -188,10 +190,11 @@ class FittedExpansion:
             weights=np.append(_FADING * self.weights, np.ones(possible.sum())),
         )
 
-    def refitted(self) -> Self:
+    def refitted(self, cautious: bool = False) -> Self:
         """By least squares on the gradients, which makes errors in means and variances cancel.
 
-        See Katsevich and Rigollet (2024) on why such a fit betters the Taylor expansion.
+        See Katsevich and Rigollet (2024) on why such a fit betters the Taylor expansion. A
+        `cautious` one curves upwards nowhere, and trusts itself only among its points.
         """
         features, old = self.peak.target.likelihood.features, self.expansion
         if len(self.values) < 2 * len(old.centre[features.factors]) + 16:
@@ -200,7 +203,7 @@ class FittedExpansion:
         centre = np.average(points, axis=0, weights=self.weights)
         root, whitener = self._whitening(points - centre, free)
 
-        unbounded = _core.Expansion(old._replace(ranges=[]))
+        unbounded = _core.Expansion(old._replace(ranges=[], rise=None))
         misses = self.gradients - unbounded.evaluate(self.values)[:, 1:]
         misses = (misses / features.stretches(points))[:, free] @ root
         sizes = np.linalg.norm(misses, axis=1) + 1e-300
@@ -209,18 +212,21 @@ class FittedExpansion:
         slopes = features.product_slopes(points)[:, free] @ of_products[:, len(features.scales) :].T
         slopes = root.T @ (slopes + of_products[:, free].T)
         slope, hessian = _fit_quadratic((points - centre) @ whitener.T, slopes, misses, weights)
-        # A direction in which it curved upwards would draw the chains away from all that it knows.
         moving = np.r_[free, len(features.scales) : len(centre)]
         colour = np.linalg.inv(whitener[:, moving])
         rises, axes = np.linalg.eigh(colour.T @ old.hessian[moving][:, moving] @ colour + hessian)
-        hessian = hessian - (axes * np.maximum(rises, 0)) @ axes.T
+        upwards = (axes * np.sqrt(np.maximum(rises, 0))).T @ whitener
+        most_rise = (((points - centre) @ upwards.T) ** 2).sum(axis=1).max() / 2
+        most_rise = min(most_rise, 1e-9 if cautious else np.inf)
 
-        lows, highs = points.min(axis=0), points.max(axis=0)
+        margins = (0 if cautious else _MARGIN) * np.ptp(points, axis=0)
+        lows, highs = points.min(axis=0) - margins, points.max(axis=0) + margins
         expansion = old._replace(
             ranges=[(at, lows[at], highs[at]) for at in np.flatnonzero(lows < highs).tolist()],
             centre=centre,
             slope=old.slope + old.hessian @ (centre - old.centre) + slope @ whitener,
             hessian=old.hessian + whitener.T @ hessian @ whitener,
+            rise=(upwards.T @ upwards, most_rise) if most_rise > 0 else None,
         )
         return replace(self, expansion=expansion)
 

@@ -70,7 +70,10 @@ class Layout(NamedTuple):
 
 
 class Expansion(NamedTuple):
-    """A quadratic that is zero at `centre`. The arrays are by feature."""
+    """A quadratic that is zero at `centre`. The arrays are by feature.
+
+    `rise` is the part of the Hessian that curves upwards, and how much it may add unchecked.
+    """
 
     roots: list[int]
     ranges: list[tuple[int, float, float]]
@@ -78,6 +81,7 @@ class Expansion(NamedTuple):
     centre: Floats
     slope: Floats
     hessian: Floats
+    rise: tuple[Floats, float] | None = None
 
 
 @dataclass(frozen=True)

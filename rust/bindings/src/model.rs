@@ -92,6 +92,7 @@ struct ExpansionArgument<'py> {
     centre: Column<'py>,
     slope: Column<'py>,
     hessian: PyReadonlyArray2<'py, f64>,
+    rise: Option<(PyReadonlyArray2<'py, f64>, f64)>,
 }
 
 #[pymethods]
@@ -105,7 +106,12 @@ impl PyExpansion {
         };
         let hessian: Vec<f64> = given.hessian.as_array().iter().copied().collect();
         let expansion = Expansion::new(features, owned(given.centre), owned(given.slope), &hessian);
-        Ok(Self(Arc::new(expansion.map_err(refuse)?)))
+        let mut expansion = expansion.map_err(refuse)?;
+        if let Some((part, most)) = given.rise {
+            let part: Vec<f64> = part.as_array().iter().copied().collect();
+            expansion.limit_rise(&part, most).map_err(refuse)?;
+        }
+        Ok(Self(Arc::new(expansion)))
     }
 
     fn posterior(&self, layout: &PyLayout) -> PyResult<PyDensity> {

@@ -27,12 +27,14 @@ pub struct Expansion {
     centre: Vec<f64>,
     slope: Vec<f64>,
     curvature: Matrix,
+    rise: Option<(Matrix, f64)>,
 }
 
 pub struct Workspace {
     variables: Vec<f64>,
     offsets: Vec<f64>,
     adjoints: Vec<f64>,
+    by_rise: Vec<f64>,
 }
 
 impl Expansion {
@@ -55,7 +57,18 @@ impl Expansion {
             features,
             centre,
             slope,
+            rise: None,
         })
+    }
+
+    /// Says which part of the Hessian curves upwards. What that part adds levels off past `most`,
+    /// for it would otherwise draw a sampler away from all that the expansion knows.
+    pub fn limit_rise(&mut self, part: &[f64], most: f64) -> Result<(), ModelError> {
+        let size = self.centre.len();
+        require(part.len() == size * size && most > 0.0, "an expansion")?;
+        let part = Matrix::new(size, |row, column| part[row * size + column]);
+        self.rise = Some((part, most));
+        Ok(())
     }
 }
 
@@ -71,6 +84,7 @@ impl Density for Expansion {
             variables: vec![0.0; self.dimension()],
             offsets: Vec::new(),
             adjoints: vec![0.0; self.centre.len()],
+            by_rise: vec![0.0; self.centre.len()],
         }
     }
 
@@ -92,6 +106,17 @@ impl Density for Expansion {
         let mut value = dot(&self.slope, &work.offsets) + 0.5 * dot(&work.adjoints, &work.offsets);
         for (adjoint, slope) in work.adjoints.iter_mut().zip(&self.slope) {
             *adjoint += slope;
+        }
+        if let Some((part, most)) = &self.rise {
+            part.multiply(&work.offsets, &mut work.by_rise);
+            let excess = 0.5 * dot(&work.by_rise, &work.offsets) - most;
+            if excess > 0.0 {
+                let bend = (2.0 * excess / most).tanh();
+                value += 0.5 * most * bend - excess;
+                for (adjoint, slope) in work.adjoints.iter_mut().zip(&work.by_rise) {
+                    *adjoint -= bend * bend * slope;
+                }
+            }
         }
         for &(index, lower, upper) in &features.ranges {
             let feature = self.centre[index] + work.offsets[index];

@@ -61,6 +61,10 @@ def standard_errors(peak: MoltPeak) -> tuple[dict[str, float], list[Finding]]:
             bounded.append(name)
         elif _is_absurd(item, value, errors[name], parameters):
             errors[name] = np.inf
+    for group in parameters.groups:
+        for effect, sd in enumerate(group.sds):
+            if errors[parameters.names[sd]] == 0 and estimates[parameters.names[sd]] < _ON_BOUND:
+                errors |= dict.fromkeys(parameters.names[group.levels(effect)], 0.0)
     if {"start", "duration"} & {*bounded}:
         bounded += [name for name in ("start", "midpoint", "end") if errors[name]]
     errors |= dict.fromkeys(bounded, np.inf)
