@@ -27,7 +27,7 @@ _MOST_STAGE_DATES = 30
 _STEPS_IN_A_MOLT = 40
 # Scales for a log ratio of capture weights, and molting records to each old or new one.
 _USUAL_JUMP, _LARGEST_JUMP, _SCARCE = 0.6, 4.0, 3.0
-# In days. It can follow the least residual_sd that a user may ask for.
+# In days. It can follow the least residual_sd, which is the rounding of a date.
 _FINE_STEP = 0.5
 _NEARLY_ALL = 0.8
 _SAMPLED_SCORES = 20_000
@@ -61,10 +61,10 @@ def choose_levels(
     duration = _rough_duration(seen)
     # Every stage date narrows an animal's start further, and the lattice must keep up.
     steps = _STEPS_IN_A_MOLT * (2 if stage_dates else 1)
-    step = 2.0 ** round(np.log2(duration / steps))
+    step = max(2.0 ** round(np.log2(duration / steps)), _FINE_STEP)
     priors = specification.priors if isinstance(specification.priors, Mapping) else {}
     if "residual_sd" in {*priors, *(specification.fixed or ())}:
-        step = min(step, _FINE_STEP)
+        step = _FINE_STEP
     return Levels(
         edges=edges,
         rough_duration=duration,
