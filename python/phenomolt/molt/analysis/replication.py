@@ -133,7 +133,7 @@ class _Classes:
             if len(vague := np.flatnonzero(is_vague)):
                 chances = self.probabilities(self._fit.uncertainty.centre, rows[vague])
                 shares = chances[classes, 0] + 1e-30
-                members[np.ix_(classes, vague)] = shares / shares.sum(axis=0)
+                members[np.ix_(np.array(classes), vague)] = shares / shares.sum(axis=0)
         return members
 
     def _merged(self, classes: Floats) -> Floats:

@@ -110,8 +110,8 @@ def _cross_products(
     # A fit leans towards its large clusters, which hides part of their deviations.
     leverage = np.array([np.bincount(cluster, (share * axis[unit]) ** 2) for axis in influence])
     leverage = np.minimum(leverage, _MOST_LEVERAGE)
-    sums /= np.sqrt(1 - leverage)
-    return sums @ sums.T - alone, float((leverage**2).sum())
+    whole = sums / np.sqrt(1 - leverage)
+    return whole @ whole.T - alone, float((leverage**2).sum())
 
 
 def _clear_part(matrix: Floats, noise: float) -> Floats:

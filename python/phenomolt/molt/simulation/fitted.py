@@ -23,7 +23,7 @@ def simulate_fitted(fit: MoltEstimates, seed: int | None) -> pl.DataFrame:
     values = draws[[rng.integers(len(draws))]]
     animals = _Animals.of(fit, values, rng)
     columns = _dates(fit, animals) if fit.has_stage_dates else _captures(fit, values, animals)
-    kept = [name for name in ("row", "id", "season") if name in fit.records.columns]
+    kept: list[str] = [name for name in ("row", "id", "season") if name in fit.records.columns]
     if "date" in fit.records.columns and not fit.has_stage_dates:
         kept.append("date")
     table = fit.records[kept].with_columns(**columns)
@@ -57,7 +57,9 @@ class _Animals:
         return cls(
             np.where(is_single, -1 - rows, animal),
             seen.day,
-            *(x[0, seen.pattern] for x in (timing.start, timing.duration, timing.sd)),
+            start=timing.start[0, seen.pattern],
+            duration=timing.duration[0, seen.pattern],
+            sd=timing.sd[0, seen.pattern],
             residual_sd=has_residual * named.get("residual_sd", 0.0),
             duration_sd=float(named.get("duration_sd", 0)),
             correlation=float(named.get("correlation", 0)),
