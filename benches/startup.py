@@ -10,6 +10,7 @@ from benches.harness import data_file, print_table, process_seconds
 def main() -> None:
     records = data_file("molt/sanderlings.csv")
     fit = [sys.executable, "-m", "phenomolt", "fit", records, "--date", "Day", "--score", "MIndex"]
+    fit += ["--type", "2"]
     imports = process_seconds([sys.executable, "-c", "import jax, blackjax, polars"])
     seconds = {
         "import jax, blackjax, polars": imports,

@@ -27,7 +27,7 @@ _USUAL_STEPS = {
     Role.TRAJECTORY: (0.13, 1),
     Role.CAPTURE: (0.1, 1),
 }
-_FIRM_CURVE = (0.15, 100)
+_FIRM_CURVE = (0.2, 100)
 _LARGEST_STEP = 3.5
 _JUMP_FREEDOM = 4
 _RARE = Prior("normal", (-6, 2), on_link=True)
