@@ -93,7 +93,7 @@ def sample(
         ProgressBar(progress, "draw") as bar,
         Chains(density, starts, generators, min(chains, threads), bar.add) as running,
     ):
-        job = _Job(running, bar, draws, warmup)
+        job = _Job(running, bar, draws, warmup, STRATEGIES)
         attempt, route = None, "the exact likelihood"
         if stand_in is not None:
             tolerated = int(RARE_DIVERGENCES * chains * draws)
@@ -119,7 +119,7 @@ class _Job:
     bar: ProgressBar
     draws: int
     warmup: int | None
-    strategies: Sequence[Strategy] = STRATEGIES
+    strategies: Sequence[Strategy]
     most_steps: int = MAX_STEPS
     tolerated_divergences: int = 0
 
