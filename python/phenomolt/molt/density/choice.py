@@ -148,6 +148,9 @@ def complete_variant(
     for message, applies in refusals.items():
         if applies:
             raise DataError(message)
+    curve_edges = levels.edges if levels else CURVE_EDGES
+    if capture == "curve" and not levels:
+        curve_edges = flexible.between_scores(CURVE_EDGES, seen)
     return Variant(
         type=2 if stage_dates else chosen,
         lumped=lumped,
@@ -156,7 +159,7 @@ def complete_variant(
         vary_duration=vary_duration,
         precision=None if chosen == 1 or levels else specification.precision,
         cuts=cuts,
-        curve_edges=levels.edges if levels else flexible.between_scores(CURVE_EDGES, seen),
+        curve_edges=curve_edges,
         levels=levels,
         is_flexible=is_flexible,
     )
