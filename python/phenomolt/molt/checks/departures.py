@@ -11,6 +11,7 @@ from phenomolt.inference import maximize
 from phenomolt.molt.density.likelihood import Likelihood
 from phenomolt.molt.density.model import Model
 from phenomolt.molt.density.native import SEEN_ONCE, SUSPENDED, TRUSTED
+from phenomolt.molt.density.observations import places_of
 from phenomolt.molt.density.target import MoltPeak, retargeted
 from phenomolt.text import plural
 
@@ -56,9 +57,7 @@ def _trusting_each(likelihood: Likelihood, rows: Integers, values: Floats) -> Fl
     seen = likelihood.modelled
     assert seen.animal is not None
     animal = seen.animal[rows]
-    firsts, ends = (np.searchsorted(animal, animal, side) for side in ("left", "right"))
-    copy = np.repeat(np.arange(len(rows), dtype=np.uint32), ends - firsts)
-    member = np.arange(len(copy)) + (ends - np.cumsum(ends - firsts))[copy]
+    copy, member = places_of(animal, animal)
     copies = seen.take(rows[member])
     kind = np.where(member == copy, copies.kind | TRUSTED, copies.kind)
     return likelihood.of(replace(copies, kind=kind, animal=copy, unit=copy)).pointwise(values)[0]

@@ -15,7 +15,7 @@ from phenomolt.modeling.native import Predictor
 from phenomolt.molt.density import native
 from phenomolt.molt.density.features import molt_features
 from phenomolt.molt.density.native import SEEN_ONCE, Observations
-from phenomolt.molt.density.observations import as_modelled, repeated_animals
+from phenomolt.molt.density.observations import as_modelled, places_of, repeated_animals
 from phenomolt.molt.spec.parameters import MoltParameters
 
 
@@ -138,11 +138,8 @@ class Likelihood:
         rows = self.units.examples
         numbers = self._example_units
         if units is not None:
-            units = units.astype(numbers.dtype)
-            firsts, ends = (np.searchsorted(numbers, units, side) for side in ("left", "right"))
-            numbers = np.repeat(np.arange(len(units), dtype=np.uint32), ends - firsts)
-            shifts = ends - np.cumsum(ends - firsts)
-            rows = rows[np.arange(len(numbers)) + shifts[numbers]]
+            numbers, places = places_of(units.astype(numbers.dtype), numbers)
+            rows = rows[places]
         chosen = observations.take(rows)
         # Every draw times every pattern, so keep only those of these units.
         used, pattern = np.unique(chosen.pattern, return_inverse=True)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from phenomolt import _core
-from phenomolt.arrays import Numbers
+from phenomolt.arrays import Integers, Numbers
 from phenomolt.molt.density.native import FIRST_STAGE, SEEN_ONCE, SUSPENDED, Observations
 from phenomolt.molt.spec.variant import Variant
 from phenomolt.records import Records
@@ -62,6 +62,13 @@ def number_rows(columns: list[pl.Series], height: int) -> tuple[Numbers, Numbers
     is_first = first == np.arange(height)
     numbers = np.cumsum(is_first, dtype=np.uint32) - np.uint32(1)
     return numbers[first], np.flatnonzero(is_first).astype(np.uint32)
+
+
+def places_of(wanted: Numbers, ordered: Numbers) -> tuple[Numbers, Integers]:
+    """Every match of each of `wanted` in `ordered`: its place in the one, and in the other."""
+    firsts, ends = (np.searchsorted(ordered, wanted, side) for side in ("left", "right"))
+    which = np.repeat(np.arange(len(wanted), dtype=np.uint32), ends - firsts)
+    return which, np.arange(len(which)) + (ends - np.cumsum(ends - firsts))[which]
 
 
 def repeated_animals(seen: Observations, recaptures: str | None) -> Numbers | None:
